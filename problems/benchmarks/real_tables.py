@@ -61,7 +61,11 @@ def load(name, max_rows=None):
 
     Incomplete rows are dropped. The rest come in one fixed shuffled order, the first `max_rows` of them.
     """
-    source = (REGRESSION | RESERVED_REGRESSION | CLASSIFICATION)[name]
+    return read((REGRESSION | RESERVED_REGRESSION | CLASSIFICATION)[name], name in CLASSIFICATION, max_rows)
+
+
+def read(source, classify, max_rows=None):
+    """The same for any source."""
     if source.package == "sklearn":
         frame = getattr(datasets, f"load_{source.item}")(as_frame=True).frame
     else:
@@ -71,5 +75,5 @@ def load(name, max_rows=None):
     frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:max_rows]]
     X = pd.get_dummies(frame.drop(columns=source.target), drop_first=True).to_numpy(float)
     y = frame[source.target].to_numpy()
-    y = np.unique(y, return_inverse=True)[1] if name in CLASSIFICATION else y.astype(float)
+    y = np.unique(y, return_inverse=True)[1] if classify else y.astype(float)
     return X[:, np.ptp(X, axis=0) > 0], y
