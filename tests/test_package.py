@@ -40,6 +40,14 @@ def test_a_plain_fit_loads_nothing_heavy():
     assert not loaded & {"cvxpy", "sklearn", "matplotlib", "numba", "polars", "pandas", "rich", "dask"}
 
 
+def test_type_checkers_see_every_public_name():
+    # A stub exports only what it imports as `name as name`. mypy checks the types themselves in typed.py.
+    stub = ast.parse((SOURCE / "__init__.pyi").read_text("utf-8"))
+    exported = {n.name for n in ast.walk(stub) if isinstance(n, ast.alias) and n.asname == n.name}
+    assert exported == set(cvxagg.__all__) >= {"Model", "aggregate"}
+    assert all(getattr(cvxagg, name).__name__.endswith(name) for name in exported)
+
+
 def test_imports_point_down():
     level = {part: height for height, layer in enumerate(LAYERS) for part in layer}
     wrong = []
