@@ -6,5 +6,7 @@ that a fit never waits for scikit-learn or matplotlib, and ``cvxagg --help`` nev
 
 import lazy_loader
 
+from cvxagg import old_homes  # noqa: F401
+
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

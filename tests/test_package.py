@@ -13,7 +13,7 @@ from cvxagg.cli import main
 
 SOURCE = Path(cvxagg.__file__).parent
 LAYERS = [
-    {"errors", "inheritance", "inputs", "lazy", "progress", "tables", "threads"},
+    {"errors", "inheritance", "inputs", "lazy", "old_homes", "progress", "tables", "threads"},
     {"solvers"},
     {"losses", "geometry", "rows", "mixcobra"},
     {"routes"},
