@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from cvxagg.inputs import Array
 from cvxagg.mixcobra.kernels import NEGLIGIBLE, UNDERFLOW, Kernel, evaluate, exponentiate
-from cvxagg.mixcobra.tiles import TILE_PAIRS, map_tiles, product
+from cvxagg.mixcobra.tiles import map_tiles, product
 
 Mask: TypeAlias = NDArray[np.bool_]
 Pairs: TypeAlias = tuple[NDArray[np.intp], NDArray[np.intp]]  # (queries, rows) that must get no weight
 
 _FAINT = 1e-100  # Below this total, the weights that `exponentiate` drops could start to count.
 _REMOTE = 1e6  # Expanding ‖q - z‖² errs by 1e-16 ‖q‖², so past this ‖q‖² the differences are taken first.
+_COMPILED_PAIRS = 10_000_000  # NumPy finishes smaller jobs in a blink, without loading the compiled pass.
 
 
 class Tile(NamedTuple):
@@ -60,22 +61,13 @@ class Smoother:
 
     def sums(self, queries: Array) -> Array:
         """Each query's weighted sum of the totals, up to a factor."""
-        n, width = len(self.rows), 512
-        if self.kernel != "gaussian" or n <= width:
+        n = len(self.rows)
+        if self.kernel != "gaussian" or len(queries) * n < _COMPILED_PAIRS:
             return sum_tiles(self.weigh, queries, n)
-        # With no weights to return, the rows can be cut up too, into tiles that fit the cache whatever n is.
-        blocks = [
-            (self._expanded[:, j : j + width].copy(), self.totals[j : j + width]) for j in range(0, n, width)
-        ]
+        from cvxagg.mixcobra.compiled import gaussian_sums
+
         padded, remote = self._padded(queries)
-
-        def work(part: slice) -> Array:
-            some = padded[part]
-            return np.sum(
-                [exponentiate(product(some, rows, "weights")) @ totals for rows, totals in blocks], axis=0
-            )
-
-        sums = np.vstack(map_tiles(work, len(queries), n, "Predicting", TILE_PAIRS // width))
+        sums = gaussian_sums(padded, self._expanded, self.totals)
         if (redo := remote | (sums[:, -1] < _FAINT)).any():
             sums[redo] = sum_tiles(self.weigh, queries[redo], n)
         return sums

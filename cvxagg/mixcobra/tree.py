@@ -4,13 +4,12 @@ Node 1 is the root, and node k has the children 2k and 2k + 1.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from cvxagg.inputs import Array
+from cvxagg.mixcobra.compiled import compiled
 from cvxagg.mixcobra.tiles import map_tiles
 
 _LEAF_ROWS = 96  # A vectorised scan of this many rows costs about as much as a few steps down the tree.
@@ -69,15 +68,7 @@ class Tree:
         return sums
 
 
-def _compiled(function: Any) -> Any:
-    options: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc"}}
-    try:
-        return njit(function, cache=True, **options)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return njit(function, **options)
-
-
-@_compiled
+@compiled
 def _search(
     points: Array,
     totals: Array,
@@ -139,7 +130,7 @@ def _search(
                     sums[q, c] += total
 
 
-@_compiled
+@compiled
 def _gap(low: Array, high: Array, node: int, query: Array) -> float:
     gap = 0.0
     for m in range(len(query)):
@@ -147,7 +138,7 @@ def _gap(low: Array, high: Array, node: int, query: Array) -> float:
     return gap
 
 
-@_compiled
+@compiled
 def _least_radius(
     points: Array, query: Array, counts: NDArray[np.int64], agree: int, radius: float, gaps: Array
 ) -> float:

@@ -131,3 +131,20 @@ def test_threads_and_tiles_change_nothing():
     fit = combine(X, F, y, alpha=0.5, beta=0.5)
     one_by_one = [fit.predict(X_new[[i]], F_new[[i]])[0] for i in range(0, 900, 50)]
     np.testing.assert_allclose(fit.predict(X_new, F_new)[::50], one_by_one)
+
+
+@pytest.mark.parametrize("classes", [None, 3])
+@pytest.mark.parametrize("bandwidth", [0.01, 0.7])
+def test_the_compiled_pass_of_large_jobs_follows_the_definition(classes, bandwidth):
+    (X, F, y), (X_new, F_new, _) = draw(3_301), draw(3_203, 1)
+    X_new[-1] = 1e7
+    y = y if classes is None else np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])]
+    fit = combine(X, F, y, alpha=bandwidth, beta=bandwidth, standardize=False)
+    predictions = fit.predict(X_new, F_new)[:, None] if classes is None else fit.predict_proba(X_new, F_new)
+    responses = y[:, None] if classes is None else y[:, None] == fit.classes
+    for i in [*range(0, 3_203, 97), -2, -1]:
+        squared = distances(X, X_new[i], bandwidth) + distances(F, F_new[i], bandwidth)
+        weights = np.exp(squared.min() - squared)
+        np.testing.assert_allclose(
+            predictions[i], weights @ responses / weights.sum(), atol=1e-12 / bandwidth**2
+        )
