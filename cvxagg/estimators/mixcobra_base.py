@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from cvxagg.estimators.ensemble import Ensemble, Training
 from cvxagg.inputs import Array
 from cvxagg.mixcobra import Explanation
+from cvxagg.mixcobra.reading import one_form
 from cvxagg.tables import Table
 
 
@@ -90,6 +91,9 @@ class AveragingRegressor(RegressorMixin, Averaging):
 
 
 class AveragingClassifier(ClassifierMixin, Averaging):
+    def _check_y(self, y: Any) -> NDArray[Any]:
+        return super()._check_y(y if y is None else one_form(np.asarray(y)))
+
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the weight, in the order of `classes_`."""
         arguments = self._new(X)

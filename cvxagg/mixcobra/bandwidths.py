@@ -177,12 +177,15 @@ class _Search:
         """The anisotropic search, from no departures and from each column's own signal.
 
         The first start finds columns that matter only together. The second finds a few among hundreds, where
-        the gradient at equal bandwidths is all noise. It is tried with blurred inputs and with sharp ones.
+        the gradient at equal bandwidths is all noise. It is tried with blurred inputs, with sharp ones, and
+        with the strongest input alone, which can be sharper still.
         """
         even = np.append(np.maximum(levels, -1.5), np.zeros(len(self.origin)))  # A faded block has no slope.
         found = self.descend(even)
         signal = np.zeros(len(self.origin))
-        np.maximum.at(signal, self.owners, signal_to_noise(self.points, self.score.responses))
+        np.maximum.at(
+            signal, self.owners, signal_to_noise(self.points, self.score.responses, self.score.groups)
+        )
         if not (signal @ self.members).any():
             return found.v
         blurred = np.zeros_like(even)
@@ -191,6 +194,9 @@ class _Search:
         if self.tunes_inputs and (roots := np.sqrt(signal) * self.members[:, 0]).any():
             dimensions = roots.sum() ** 2 / np.sum(roots**2)
             found = self.better(found, self.screened(self.sharp(dimensions, len(even)), np.sqrt(signal)))
+            if dimensions > 1:
+                strongest = np.where(self.members[:, 0], roots == roots.max(), np.sqrt(signal))
+                found = self.better(found, self.screened(self.sharp(1, len(even)), strongest))
         return found.v
 
     def screened(self, v: Array, signal: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxagg.inputs import Array, Names
+from cvxagg.mixcobra.copies import copy_groups
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, LeaveOut, Rows, weighted_totals
 from cvxagg.mixcobra.reading import read_predictions
 from cvxagg.mixcobra.smoother import Mask, Tile
@@ -100,7 +101,23 @@ class Combiner:
         return weighted_totals(self._responses(), self.sample_weight)
 
     def _leave_out(self, most: int = SCORED_ROWS) -> LeaveOut:
-        return LeaveOut.of(self._responses(), self.sample_weight, self.groups, most)
+        return LeaveOut.of(self._responses(), self.sample_weight, self._together, most)
+
+    def _distinct(self) -> tuple[Rows, LeaveOut]:
+        """The rows without their copies, and the loss on them. Copies add weight, but no evidence."""
+        if self.groups is not None or self._together is None:
+            return np.arange(len(self.y)), self._leave_out()
+        kept = np.sort(np.unique(self._together, return_index=True)[1])
+        weight = np.bincount(self._together, self.sample_weight)[self._together[kept]]
+        return kept, LeaveOut.of(self._responses()[kept], weight, None)
+
+    @cached_property
+    def _together(self) -> Rows | None:
+        """Rows with equal numbers are left out together: the user's groups, or else copies."""
+        return self._copies() if self.groups is None else self.groups
+
+    def _copies(self) -> Rows | None:
+        return copy_groups(self.F.reshape(len(self.F), -1), self.y) if self.labels is None else None
 
     def _read(self, F: Any) -> Array:
         names = None if self.machine_names is None else tuple(self.machine_names)

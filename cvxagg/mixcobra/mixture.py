@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names
 from cvxagg.mixcobra.combiner import Combiner, Explanation, means, spread
+from cvxagg.mixcobra.copies import copy_groups
 from cvxagg.mixcobra.kernels import Kernel, check_kernel
-from cvxagg.mixcobra.leave_out import SCORED_ROWS, sample_rows
+from cvxagg.mixcobra.leave_out import SCORED_ROWS, Rows, sample_rows
 from cvxagg.mixcobra.reading import read_training
 from cvxagg.mixcobra.smoother import Smoother
 from cvxagg.progress import track
@@ -108,6 +109,10 @@ class MixCobra(Combiner):
 
     def _responses(self) -> Array:
         return super()._responses() if self.offset is None else super()._responses() - self.offset
+
+    def _copies(self) -> Rows | None:
+        # Copies that fell in different folds have different predictions, so the inputs alone decide.
+        return copy_groups(self.X, self.y) if self.X.shape[1] else super()._copies()
 
     def _means(self, X: Any, F: Any, offset: Any) -> Array:
         if (offset is None) != (self.offset is None):
@@ -221,7 +226,7 @@ def combine(
     sample_weight
         Multiplies a row's kernel weight and its term in the loss.
     groups
-        A label per row. Tuning leaves out a row's whole group.
+        A label per row. Tuning leaves out a row's whole group. Without groups, it leaves out a row's copies.
     offset
         A first prediction for each row: means, or (rows, classes) probabilities. The rule then averages
         y - offset, and adds that to the offset that is passed to `predict`.
@@ -253,7 +258,8 @@ def combine(
         return fit
     from cvxagg.mixcobra.bandwidths import tune
 
-    found = tune(fit._points(fit.X, fit.F), fit._owners, blocks, fit._leave_out(), kernel, anisotropic)
+    kept, score = fit._distinct()
+    found = tune(fit._points(fit.X[kept], fit.F[kept]), fit._owners, blocks, score, kernel, anisotropic)
     tuned: dict[str, Any] = {
         name: found[block] if anisotropic else float(found[block].min(initial=np.inf))
         for name, block in blocks.items()

@@ -1,5 +1,6 @@
 """Read what is particular to these rules: labels of any type, and the machines' labels or probabilities."""
 
+import unicodedata
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names, listed, refuse_rows
 
-UNSEEN = -1.0  # The code of a label that no training row has.
+UNSEEN = -1  # The code of a label that no training row has.
 
 
 def read_training(
@@ -66,16 +67,38 @@ def read_predictions(
         return table
     given = inputs.column_names(F)
     if names and given and given != names:
-        if missing := [name for name in names if name not in given]:
-            raise ValueError(f"F lacks the column{'s' * (len(missing) > 1)} {listed(missing)}")
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"F lacks the column{'s' * (len(absent) > 1)} {listed(absent)}")
         F = F[[F.columns[given.index(name)] for name in names]]
     distinct, codes = _encode(_label_table(F, "F"), "F")
-    known = {label: code for code, label in enumerate(labels.tolist())}
-    recoded = np.array([known.get(label, UNSEEN) for label in distinct.tolist()], dtype=float)
+    recoded = positions(distinct, labels).astype(float)
     unseen = distinct[recoded == UNSEEN]
     if len(unseen) and (_fractional(unseen) or (unseen.dtype.kind == "U") != (labels.dtype.kind == "U")):
         raise ValueError(f"the fit saw labels such as {listed(labels, 3)}, but F holds {listed(unseen, 3)}")
     return inputs.as_new_table(recoded[codes], "F", None, shape[0])
+
+
+def positions(values: NDArray[Any], known: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each value is among the `known` labels, as written or else in any Unicode form, or `UNSEEN`."""
+    exact = {label: code for code, label in enumerate(known.tolist())}
+    alike = {_composed(label): code for label, code in exact.items()}
+    return np.array([exact.get(v, alike.get(_composed(v), UNSEEN)) for v in values.tolist()], dtype=np.intp)
+
+
+def one_form(values: NDArray[Any]) -> NDArray[Any]:
+    """`values`, with text that differs only in its Unicode form written as it first appears."""
+    if values.dtype.kind not in "OUT":
+        return values
+    first: dict[Any, Any] = {}
+    spelt = {v: first.setdefault(_composed(v), v) for v in dict.fromkeys(values.ravel().tolist())}
+    if len(first) == len(spelt):
+        return values
+    return np.array([spelt[v] for v in values.ravel().tolist()], values.dtype).reshape(values.shape)
+
+
+def _composed(label: Any) -> Any:
+    """An é is one character, or an e and an accent, depending on the program that wrote it."""
+    return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
 
 
 def _look_like_labels(y: Any) -> bool:
@@ -123,19 +146,19 @@ def _label_vector(values: Any, what: str, n_rows: int) -> NDArray[Any]:
 def _encode(values: NDArray[Any], what: str) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The distinct labels in sorted order, and each value's position among them."""
     if values.dtype == object:
-        refuse_rows(np.vectorize(_missing, otypes=[bool])(values), f"{what} has missing labels")
+        refuse_rows(np.vectorize(missing, otypes=[bool])(values), f"{what} has missing labels")
         kinds = set(map(type, values.flat))
         if any(all(issubclass(kind, plain) for kind in kinds) for plain in (str, Real)):
             values = np.array(values.tolist())
     else:
         refuse_rows(values != values, f"{what} has missing labels")
     try:
-        distinct, codes = np.unique(values, return_inverse=True)
+        distinct, codes = np.unique(one_form(values), return_inverse=True)
     except TypeError as error:
         raise ValueError(f"the labels of {what} must be of one type that can be sorted: {error}") from None
     return distinct, codes.reshape(values.shape)
 
 
-def _missing(value: Any) -> bool:
+def missing(value: Any) -> bool:
     """None, or a value such as NaN or pandas' NA for which equality with itself is not plainly true."""
     return value is None or str(value == value) != "True"

@@ -4,7 +4,7 @@ import numpy as np
 
 from cvxagg.inputs import Array
 from cvxagg.mixcobra.combiner import spread
-from cvxagg.mixcobra.leave_out import sample_rows
+from cvxagg.mixcobra.leave_out import Rows, sample_rows
 
 
 def bulk_spread(table: Array) -> Array:
@@ -15,16 +15,29 @@ def bulk_spread(table: Array) -> Array:
     return bulk if bulk.all() else np.where(bulk > 0, bulk, spread(table))
 
 
-def signal_to_noise(table: Array, responses: Array) -> Array:
-    """R² / (1 - R²) of the responses on each column's quantile bins, or 0 if chance could explain it."""
+def signal_to_noise(table: Array, responses: Array, groups: Rows | None) -> Array:
+    """R² / (1 - R²) of the responses on each column alone, or 0 if chance could explain it.
+
+    Means in a few quantile bins find a faint trend. The likeness of rows that are neighbours in the column
+    finds a strong pattern however fine it is, such as a wave that averages to nothing in every bin.
+    """
     n, centred = len(table), responses - responses.mean(axis=0)
+    centred /= np.linalg.norm(centred) or 1
     bins = int(np.clip(n ** (1 / 3), 2, 12))
     edges = np.sort(table, axis=0)[np.arange(1, bins) * n // bins]
-    explained = np.empty(table.shape[1])
+    # Rows of one group are alike in any order, so one stands for each. Shuffling breaks ties at random.
+    apart = np.random.default_rng(0).permutation(n if groups is None else np.unique(groups, True)[1])
+    sample = centred[apart] - centred[apart].mean(axis=0)
+    sample /= np.linalg.norm(sample) or 1
+    binned, serial = np.empty((2, table.shape[1]))
     for k, column in enumerate(table.T):
         cells = np.searchsorted(edges[:, k], column)
         counts = np.maximum(np.bincount(cells), 1)
-        explained[k] = sum(np.sum(np.bincount(cells, y) ** 2 / counts) for y in centred.T)
-    chance = (bins + 3 * np.sqrt(2 * bins)) / n  # n R² of noise is χ²: its mean, and three deviations
-    share = np.maximum(explained / (np.sum(centred**2) or 1) - chance, 0)
+        binned[k] = sum(np.sum(np.bincount(cells, y) ** 2 / counts) for y in centred.T)
+        in_order = sample[np.argsort(column[apart], kind="stable")]
+        serial[k] = np.vdot(in_order[1:], in_order[:-1])
+    # Chance is noise's mean and three deviations: its n R² is χ², and its √n × correlation is normal.
+    binned -= (bins + 3 * np.sqrt(2 * bins)) / n
+    serial -= 3 / np.sqrt(len(apart))
+    share = np.maximum(np.maximum(binned, serial), 0)
     return share / (1 - share)

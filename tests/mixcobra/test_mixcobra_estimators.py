@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 import sklearn
 from scipy import sparse
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_friedman1, make_moons
 from sklearn.decomposition import PCA
@@ -106,6 +106,21 @@ def test_residuals_start_from_the_least_squares_mixture():
     mixture = np.column_stack([m.predict(X_NEW) for m in model.estimators_]) @ model.weights_
     assert np.mean((model.predict(X_NEW) - Y_NEW) ** 2) < 0.9 * np.mean((mixture - Y_NEW) ** 2)
     assert model.explain(X_NEW[:3]).rows.shape == (3, 10)
+
+
+def test_sample_weights_reach_the_mixture_that_residuals_start_from():
+    weight = np.where(X[:, 3] > 0.7, 30.0, 1.0)
+    model = MixCobraRegressor(REGRESSORS, residuals=True).fit(X, Y, sample_weight=weight)
+    first, second = model.combiner_.F.T
+    share = np.dot(weight * (Y - second), first - second) / np.dot(weight, (first - second) ** 2)
+    np.testing.assert_allclose(model.weights_, [share, 1 - share], atol=1e-6)
+
+    machines = [("bayes", GaussianNB()), CLASSIFIERS[1]]
+    weight = np.where(MOONS[:, 0] > 1, 30.0, 1.0)
+    model = MixCobraClassifier(machines, residuals=True).fit(MOONS, SIDES, sample_weight=weight)
+    chances = model.combiner_.F[np.arange(400), :, SIDES]
+    best = minimize_scalar(lambda w: -weight @ np.log(chances @ [w, 1 - w]), bounds=(0, 1))
+    assert model.weights_[0] == pytest.approx(best.x, abs=1e-4)
 
 
 def test_residuals_of_a_classifier_start_from_the_likeliest_mixture():

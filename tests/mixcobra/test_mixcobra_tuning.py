@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cvxagg import progress
-from cvxagg.mixcobra import KERNELS, combine
+from cvxagg.mixcobra import KERNELS, cobra, combine
 from cvxagg.mixcobra.leave_out import LeaveOut
 
 
@@ -132,6 +132,44 @@ def test_groups_stop_repeated_rows_from_predicting_each_other():
     twice = np.repeat(np.arange(150), 2)
     fit = combine(X[twice], F[twice], y[twice], anisotropic=False, groups=twice)
     assert error(fit, *test) < 1.05 * error(combine(X, F, y, anisotropic=False), *test)
+
+
+@pytest.mark.parametrize("d", [1, 4])
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_copied_rows_count_as_weights_and_not_as_neighbours(task, d):
+    X, F, y = draw(200, 4)
+    X, y = X[:, :d], y if task == "regression" else y > 0.6
+    counts = np.random.default_rng(0).integers(1, 4, 200)
+    rows, options = np.repeat(np.arange(200), counts), {"task": task, "standardize": False}
+    copied, weighted = (
+        combine(X[rows], F[rows], y[rows], **options),
+        combine(X, F, y, sample_weight=counts, **options),
+    )
+    np.testing.assert_allclose(copied.alpha, weighted.alpha, rtol=1e-4)
+    assert copied.loss == pytest.approx(weighted.loss, rel=1e-4)
+
+
+def test_copied_rows_do_not_fool_cobra():
+    _, F, y = draw(200)
+    once, twice = cobra(F, y), cobra(np.tile(F, (2, 1)), np.tile(y, 2))
+    assert (twice.epsilon, twice.agree, twice.loss) == pytest.approx((once.epsilon, once.agree, once.loss))
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_equal_rows_in_a_table_of_categories_still_predict_each_other(noise):
+    rng = np.random.default_rng(0)
+    X, F = rng.integers(5, size=(400, 2)), rng.random((400, 1))
+    truth = X.sum(axis=1) % 2 == 1
+    assert np.mean(combine(X, F, truth ^ (rng.random(400) < noise)).predict(X, F) == truth) > 0.98
+
+
+@pytest.mark.parametrize(("n", "periods", "trend"), [(100, 4, 0), (100, 6, 3), (400, 12, 3), (400, 30, 3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wave_in_one_of_two_inputs_is_found(n, periods, trend, seed):
+    rng = np.random.default_rng(seed)
+    X, F = rng.uniform(size=(n + 300, 2)), rng.normal(size=(n + 300, 1))
+    y = 3 * np.sin(2 * np.pi * periods * X[:, 0]) + trend * X[:, 1] + rng.normal(0, 0.2, n + 300)
+    assert error(combine(X[:n], F[:n], y[:n]), X[n:], F[n:], y[n:]) < 0.3 * y.var()
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "uniform"])
