@@ -13,7 +13,10 @@ from types import ModuleType
 from typing import Any
 
 # "old.module.Name": "new.module.Name"
-MOVED: dict[str, str] = {}
+MOVED: dict[str, str] = {
+    "cvxagg.estimators.report.Report": "cvxagg.held_out.Report",
+    "cvxagg.estimators.solving._WithFreeTail": "cvxagg.estimators.weights_base._WithFreeTail",
+}
 
 
 class _OldHome(ModuleType):

@@ -13,7 +13,18 @@ from cvxagg.cli import main
 
 SOURCE = Path(cvxagg.__file__).parent
 LAYERS = [
-    {"errors", "inheritance", "inputs", "lazy", "old_homes", "progress", "tables", "threads"},
+    {
+        "errors",
+        "folds",
+        "held_out",
+        "inheritance",
+        "inputs",
+        "lazy",
+        "old_homes",
+        "progress",
+        "tables",
+        "threads",
+    },
     {"solvers"},
     {"losses", "geometry", "rows", "mixcobra"},
     {"routes"},

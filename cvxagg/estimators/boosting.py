@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from cvxagg.estimators.boosting_fits import Booster, Sample, cross_validate_radius, distinct
 from cvxagg.estimators.columns import validated
-from cvxagg.estimators.ensemble import Ensemble
 from cvxagg.estimators.folds import make_folds
+from cvxagg.estimators.machines_base import Ensemble
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, as_sample_weight, listed, refuse_misaligned
 from cvxagg.losses import Exponential, Hinge, Logistic

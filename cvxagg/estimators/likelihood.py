@@ -8,8 +8,8 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from cvxagg.estimators import solving
 from cvxagg.estimators.columns import validated
+from cvxagg.estimators.weights_base import Classifying, Regressing, Solving
 from cvxagg.geometry import Ball, as_set
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
 from cvxagg.model.scales import is_simplex
@@ -19,7 +19,7 @@ _FORMS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
 _MOST_ENTRIES = 2**27  # Of the dictionary that gives each class a weight on each column: 1 GB.
 
 
-class _Likelihood(solving.Solving):
+class _Likelihood(Solving):
     _default_set = Ball
     scale: str
 
@@ -58,7 +58,7 @@ class _Likelihood(solving.Solving):
         return "mean" if len(pairs) and np.median(pairs) > 0.5 else "link"
 
 
-class LikelihoodRegressor(solving.Regressing, _Likelihood):
+class LikelihoodRegressor(Regressing, _Likelihood):
     """A generalised linear model whose coefficients lie in a convex set.
 
     It also serves as the `final_estimator` of scikit-learn's ``StackingRegressor``.
@@ -125,7 +125,7 @@ class LikelihoodRegressor(solving.Regressing, _Likelihood):
         return self._r2(y, self.predict(X, offset), sample_weight)
 
 
-class LikelihoodClassifier(solving.Classifying, _Likelihood):
+class LikelihoodClassifier(Classifying, _Likelihood):
     """Logistic regression whose coefficients lie in a convex set.
 
     It also serves as the `final_estimator` of scikit-learn's ``StackingClassifier``. With K > 2 classes, if

@@ -17,7 +17,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.parallel import Parallel, delayed
 
-from cvxagg.estimators.folds import Rows
+from cvxagg.folds import Rows
 from cvxagg.inputs import Array, as_vector, listed, refuse_non_finite
 from cvxagg.progress import track
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
-from cvxagg.estimators.ensemble import Training
 from cvxagg.estimators.machines import take
+from cvxagg.estimators.machines_base import Training
 from cvxagg.estimators.mixcobra_base import Averaging, AveragingClassifier, AveragingRegressor
 from cvxagg.estimators.mixcobra_inputs import PlainInputs
 from cvxagg.inputs import Array

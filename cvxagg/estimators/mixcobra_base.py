@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from cvxagg.estimators.ensemble import Ensemble, Training
+from cvxagg.estimators.machines_base import Ensemble, Training
 from cvxagg.inputs import Array
 from cvxagg.mixcobra import Explanation
 from cvxagg.mixcobra.reading import one_form

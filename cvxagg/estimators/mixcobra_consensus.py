@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cvxagg.estimators.ensemble import Training
+from cvxagg.estimators.machines_base import Training
 from cvxagg.estimators.mixcobra_base import Averaging, AveragingClassifier, AveragingRegressor
 from cvxagg.inputs import Array
 from cvxagg.mixcobra import Cobra, cobra

@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cvxagg.estimators.default_machines import weighted_machines
 from cvxagg.estimators.dictionary import Sample, family_on
-from cvxagg.estimators.solving import Classifying, Regressing
-from cvxagg.estimators.stack import Stack
+from cvxagg.estimators.stacking_base import Stack
+from cvxagg.estimators.weights_base import Classifying, Regressing
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
 from cvxagg.model.data import read_responses
 

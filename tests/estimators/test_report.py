@@ -35,8 +35,10 @@ def test_figures_agree_with_a_cross_validation_by_hand(cv):
     errors, report = np.vstack(errors), stack.report()
     assert report.names == ("ridge", "tree", "best single", "equal weights", "aggregate")
     assert report.loss == pytest.approx(errors.mean(axis=0))
-    assert report.standard_error == pytest.approx(stats.sem(errors))
-    assert report.difference_error[:-1] == pytest.approx(stats.sem(errors[:, :-1] - errors[:, -1:]))
+    chance = 0.3 if isinstance(cv, TimeSeriesSplit) else 1e-6  # A series' errors add up its autocovariances.
+    assert report.standard_error == pytest.approx(stats.sem(errors), chance)
+    assert report.difference_error[:-1] == pytest.approx(stats.sem(errors[:, :-1] - errors[:, -1:]), chance)
+    assert ("near in the table" in repr(report)) == isinstance(cv, TimeSeriesSplit)
 
 
 @pytest.mark.parametrize("cv", [None, "halves"])

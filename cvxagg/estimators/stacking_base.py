@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +10,14 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from cvxagg.estimators.dictionary import Link, Sample
-from cvxagg.estimators.ensemble import Ensemble, Training
-from cvxagg.estimators.folds import Rows, make_folds
-from cvxagg.estimators.report import Report, make_report
-from cvxagg.estimators.solving import Solution, Solving
+from cvxagg.estimators.folds import make_folds
+from cvxagg.estimators.machines_base import Ensemble, Training
+from cvxagg.estimators.weights_base import Solution, Solving
+from cvxagg.folds import Rows, copies, group_codes, in_time_order
 from cvxagg.geometry import SetLike, Simplex
+from cvxagg.held_out import Report, make_report, score_folds
 from cvxagg.inputs import Array, as_sample_weight
-from cvxagg.progress import track
+from cvxagg.model.assessment import measure
 
 
 class Stack(Solving, Ensemble):
@@ -60,34 +62,30 @@ class Stack(Solving, Ensemble):
         if X is None:
             if any(given is not None for given in (y, sample_weight, groups, exposure)):
                 raise ValueError("a report on test rows needs their X")
-            losses, times = np.zeros((len(own), own.shape[1] + 3)), np.zeros(len(own))
-            folds = list(self._report_folds())
-            for train, test in track(folds, "Cross-validating the weights", len(folds)):
+
+            def score(train: Rows, test: Rows) -> Array:
                 chooser = sample.take(train)
-                best = _best(own[train], chooser)
-                losses[test] += _contest(sample.take(test), own[test], best, self._blend(chooser))
-                times[test] += 1
-            sample, losses = sample.take(times > 0), losses[times > 0] / times[times > 0, None]
-            how = (
-                f"{len(losses):,} rows in {len(folds)} folds, each scored with weights chosen on other rows."
-            )
+                return _contest(
+                    sample.take(test), own[test], _best(own[train], chooser), self._blend(chooser)
+                )
+
+            folds = list(self._report_folds())
+            rows, losses, notes = score_folds(folds, score)
+            scored, ordered = sample.take(rows), in_time_order(folds)
         else:
-            best, theta = _best(own, sample), self._link(self._means(self._predict_machines(X)))
+            theta = self._link(self._means(self._predict_machines(X)))
             weight = None if sample_weight is None else as_sample_weight(sample_weight, len(theta))
-            sample = self._test_sample(
-                theta, y, weight, exposure, None if groups is None else np.asarray(groups)
-            )
-            sample = sample if weight is None else sample.take(weight > 0)
-            losses = _contest(
-                sample, sample.own_deviances(), best, Solution(self.fit_, self.weights_, self.intercept_)
-            )
-            how = f"{len(losses):,} test rows. The best single machine was chosen on the training rows."
-        if is_classifier(self):
-            measure, losses = "log loss", losses / 2
-        else:
-            measure = "squared error" if sample.family.quadratic else f"{sample.family.name} deviance"
-        names = tuple(self.named_estimators_)
-        return make_report(names, self.weights_, losses, sample.weight, sample.groups, measure, how)
+            scored, ordered = self._test_sample(theta, y, weight, exposure, None), False
+            clusters = copies(theta, scored.y) if groups is None else group_codes(groups, len(theta))
+            scored = replace(scored, groups=clusters).take(slice(None) if weight is None else weight > 0)
+            solution = Solution(self.fit_, self.weights_, self.intercept_)
+            losses = _contest(scored, scored.own_deviances(), _best(own, sample), solution)
+            notes = [f"{len(losses):,} test rows. The best single machine was chosen on the training rows."]
+        name, factor = measure(scored.family, is_classifier(self))
+        rows_are = {"weight": scored.weight, "groups": scored.groups, "ordered": ordered}
+        return make_report(
+            tuple(self.named_estimators_), self.weights_, factor * losses, name, notes, **rows_are
+        )
 
     def _means(self, predictions: Array) -> Array:
         """What the family's link takes."""
@@ -108,7 +106,7 @@ class Stack(Solving, Ensemble):
         means = self._means(training.predictions)
         per_draw = y if is_classifier(self) else training.y
         self._link = Link.learn(family, means, per_draw, training.sample_weight, self.floor)
-        self._held_out = Sample(self._link(means), y, family, weight, offset, training.groups)
+        self._held_out = Sample(self._link(means), y, family, weight, offset, training.clusters)
         return self._keep(self._blend(self._held_out))
 
     def _blend(self, sample: Sample) -> Solution:
@@ -134,7 +132,7 @@ class Stack(Solving, Ensemble):
         if not found:  # One split, or none: the held-out rows are divided afresh.
             cv = self.cv if frozen and hasattr(self.cv, "get_n_splits") else None
             groups = {} if sample.groups is None else {"groups": sample.groups}
-            yield from make_folds(cv, sample.y, sample.y, classify=is_classifier(self), seed=0, **groups)
+            yield from make_folds(cv, None, sample.y, classify=is_classifier(self), seed=0, **groups)
 
 
 def _best(own: Array, sample: Sample) -> int:

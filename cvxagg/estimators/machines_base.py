@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_para
 
 from cvxagg.estimators.columns import validated
 from cvxagg.estimators.default_machines import default_machines
-from cvxagg.estimators.folds import Rows, is_halves, make_folds
+from cvxagg.estimators.folds import is_halves, is_shuffled, make_folds
 from cvxagg.estimators.machines import Machine, fit_out_of_fold, predict_all, seeded
+from cvxagg.folds import Rows, copies, group_codes
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_non_finite
 
 
@@ -27,6 +28,7 @@ class Training:
     """What a combiner learns from. Each array has one entry for each of the held-out `rows` of X.
 
     The `folds` that made the predictions are pairs of (training rows, predicted rows) of X.
+    `clusters` numbers the rows that count as one observation: the groups or, without any, copies of a row.
     """
 
     rows: Rows
@@ -35,6 +37,7 @@ class Training:
     sample_weight: Array | None
     groups: NDArray[Any] | None
     folds: Sequence[tuple[Rows, Rows]] = ()
+    clusters: Rows | None = None
 
 
 class Ensemble(BaseEstimator):
@@ -164,10 +167,13 @@ class Ensemble(BaseEstimator):
         ]
         fit_params, split_params = self._route(machines, weight, groups, params or {})
 
+        clusters = copies(X, y) if groups is None else group_codes(groups, len(y))
         everything = np.arange(len(y))
         used = np.ones(len(y), bool) if weight is None else weight > 0
         if all(machine.frozen for machine in machines):
             folds = [(everything, everything)]
+        elif is_shuffled(self.cv):
+            folds = make_folds(self.cv, None, y, classify=classes is not None, seed=seed, groups=clusters)
         else:
             folds = make_folds(self.cv, X, y, classify=classes is not None, seed=seed, **split_params)
         folds = [(train[used[train]], test[used[test]]) for train, test in folds]
@@ -182,8 +188,8 @@ class Ensemble(BaseEstimator):
         self.estimators_ = [machine.model for machine in self._machines]
         self.named_estimators_ = Bunch(**dict(zip(models, self.estimators_, strict=True)))
         rows = held_out.rows
-        weight, groups = (None if values is None else values[rows] for values in (weight, groups))
-        return Training(rows, held_out.predictions, y[rows], weight, groups, folds)
+        weight, groups, clusters = (None if v is None else v[rows] for v in (weight, groups, clusters))
+        return Training(rows, held_out.predictions, y[rows], weight, groups, folds, clusters)
 
     def _predict_machines(self, X: Any, only: Any = None) -> Array:
         """The predictions of every machine, or `only` of those at some positions."""

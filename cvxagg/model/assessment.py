@@ -1,0 +1,126 @@
+"""How well a fit predicts rows that did not choose its weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cvxagg.folds import Rows, copies, group_codes, in_time_order, make_folds
+from cvxagg.held_out import Report, make_report, score_folds
+from cvxagg.inputs import Array, RowsError, as_sample_weight, refuse_misaligned
+from cvxagg.losses import Bernoulli, Gaussian, Loss
+
+if TYPE_CHECKING:
+    from cvxagg.model.fit import Fit
+
+_MOST_COLUMNS = 100  # A report keeps a loss for each row and listed column, so a wide one lists only these.
+
+
+def report(
+    fit: Fit,
+    F: Any = None,
+    y: Any = None,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    seed: int = 0,
+    sample_weight: Any = None,
+    **data: Any,
+) -> Report:
+    """Held-out loss beside each column's, the best column's and that of equal weights, with a verdict.
+
+    Parameters
+    ----------
+    F, y : optional
+        Test rows on which to score this fit. Without them, the fit's own rows are cross-validated: each fold
+        is scored with weights, and a best column, that were chosen on the other rows.
+    cv : int, scikit-learn splitter, or list of (training rows, held-out rows), default 5
+        A number means folds shuffled by `seed`. For a time series, pass a ``TimeSeriesSplit``.
+    groups : array of shape (n,), optional
+        Rows of a group stay in one fold, and count as one observation. By default, copies of a row do.
+    sample_weight, offset, trials : optional
+        Those of the test rows.
+
+    Returns
+    -------
+    Report
+    """
+    shown = np.sort(np.argsort(-np.abs(fit.weights), kind="stable")[:_MOST_COLUMNS])
+    if F is None:
+        if y is not None or sample_weight is not None or data:
+            raise ValueError("a report on test rows needs their F")
+        losses, notes, weight, groups, ordered = _cross_validated(fit, shown, cv, groups, seed)
+    else:
+        if np.ndim(F) == 0 and not hasattr(F, "shape") and not isinstance(F, dict):
+            raise ValueError(f"F must hold test rows, not {F!r}: for cross-validation, write cv={F!r}")
+        refuse_misaligned(F=F, y=y, sample_weight=sample_weight, groups=groups)
+        own = fit.deviance(F, y, **data)  # Bad rows are refused here.
+        rivals = [_deviances(rival, F, y, data, len(own)) for rival in _rivals(fit, shown)]
+        losses, ordered = np.column_stack([*rivals, own]), False
+        responses = own if y is None else np.ravel(y)
+        groups = copies(F, responses) if groups is None else group_codes(groups, len(own))
+        weight = np.ones(len(own)) if sample_weight is None else as_sample_weight(sample_weight, len(own))
+        used = weight > 0
+        losses, weight, groups = losses[used], weight[used], None if groups is None else groups[used]
+        notes = [f"{len(losses):,} test rows. The best single column was chosen on the training rows."]
+    if len(shown) < len(fit.weights):
+        notes.append(f"Of {len(fit.weights):,} columns, the {len(shown)} of largest weight are listed.")
+    name, factor = measure(fit.family, isinstance(fit.family, Bernoulli) or fit.family.vector)
+    labels = fit.labels
+    names, weights = tuple(labels[j] for j in shown), fit.weights[shown]
+    return make_report(
+        names, weights, factor * losses, name, notes, weight=weight, groups=groups, ordered=ordered
+    )
+
+
+def measure(family: Loss, classify: bool) -> tuple[str, float]:
+    """The name of the loss by which such predictions are usually judged, and its ratio to the deviance."""
+    if classify:
+        return "log loss", 0.5
+    if isinstance(family, Gaussian):
+        return "squared error", 1.0
+    return (f"{family.name} deviance", 1.0) if hasattr(family, "link") else (f"{family.name} loss", 0.5)
+
+
+def _cross_validated(
+    fit: Fit, shown: Rows, cv: Any, groups: Any, seed: int
+) -> tuple[Array, list[str], Array | None, Rows | None, bool]:
+    if (model := fit.model) is None:
+        raise ValueError("a saved fit keeps no rows to cross-validate: pass test rows, as report(F, y)")
+
+    def score(train: Rows, test: Rows) -> Array:
+        chosen, held_out = model.take(train).solve(), model.take(test)
+        return np.column_stack([held_out.row_deviances(f)[0] for f in (*_rivals(chosen, shown), chosen)])
+
+    everything = model.take(np.arange(model.shape[0])).data  # Rows that are not in memory are refused here.
+    F, y, weight = everything.rows.F, everything.rows.y, everything.sample_weight
+    clusters = copies(F, y) if groups is None else group_codes(groups, len(y))
+    classes = isinstance(fit.family, Bernoulli) or fit.family.vector
+    folds = make_folds(
+        cv,
+        y,
+        groups=clusters,
+        weight=weight,
+        stratify=classes,
+        seed=seed,
+        split_params={} if groups is None else None,
+    )
+    rows, losses, notes = score_folds(folds, score)
+    weight, groups = (None if values is None else values[rows] for values in (weight, clusters))
+    return losses, notes, weight, groups, in_time_order(folds)
+
+
+def _rivals(fit: Fit, shown: Rows) -> list[Fit]:
+    """The fit with other weights: each listed column alone, the best column alone, and equal weights."""
+    columns = np.arange(len(fit.weights))
+    alone = [1.0 * (columns == j) for j in (*shown, np.argmin(fit.column_deviances))]
+    return [replace(fit, weights=w, intercept=0.0) for w in (*alone, np.full(len(columns), 1 / len(columns)))]
+
+
+def _deviances(fit: Fit, F: Any, y: Any, data: dict[str, Any], n_rows: int) -> Array:
+    try:
+        return fit.deviance(F, y, **data)
+    except RowsError:  # This rival's θ leaves the family's domain.
+        return np.full(n_rows, np.inf)
