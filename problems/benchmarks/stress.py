@@ -1,174 +1,160 @@
 """How often cvxagg, and cvxpy written by hand, are wrong or give up on hard problems.
 
-python -m problems.benchmarks.stress               the table in docs/hard-data.md
-python -m problems.benchmarks.stress 0 500         cvxagg alone on those seeds: a line for each failure
-python -m problems.benchmarks.stress 0 500 --method conic --solver SCS
-python -m problems.benchmarks.stress 17            one seed, with its history or its traceback
+python -m problems.benchmarks.stress --jobs 2             the tables in docs/hard-data.md, on held-out seeds
+python -m problems.benchmarks.stress 1000000 1000500      those seeds: a line for each failure, and a tally
+python -m problems.benchmarks.stress 1000000 1000500 --only "hinge|entropy" --method conic --peers
+python -m problems.benchmarks.stress 1000017              one seed, with its history or its traceback
+python -m problems.benchmarks.stress 1000017 --store NAME keep it as tests/hard/regressions/NAME.npz
+
+In Python, `model(1000017)` is that seed's `cvxagg.Model`.
 """
 
 import argparse
-import operator
-import warnings
+import re
+import time
 from collections import Counter
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import partial
 
-import cvxpy as cp
 import numpy as np
 from joblib import Parallel, delayed
 
-import cvxagg as ca
 from problems.benchmarks.common import publish
-from problems.benchmarks.stress_judge import Answer, Judge
-from problems.benchmarks.stress_problems import SUCCESSES, make_problem
+from problems.benchmarks.stress_judge import KINDS, TOLERANCE, Judge, Verdict
+from problems.benchmarks.stress_models import by_cvxagg, by_hand, make_model
+from problems.benchmarks.stress_problems import make_problem
+from problems.benchmarks.stress_store import REGRESSIONS, store
 
-PROBLEMS = 5_000
-HELD_OUT = range(500_000, 520_000)  # Move this on once a fault among them has been studied.
-SCS_SECONDS = 0.25
+HELD_OUT = range(5_000_000, 5_020_000)  # Move this on once a fault among them has been studied.
+WITH_PEERS = 1_000  # The peers are slow, so they take only the first of those.
 GROSS = 1e-3
-
-
-def constraints(region, w):
-    """The set as a user would write it."""
-    written = [region.A @ w <= region.b] if len(region.A) else []
-    if region.affine:
-        written.append(cp.sum(w) == 1)
-    if (curve := region.curve) and curve.tilt is not None:
-        written.append(cp.sum_squares(curve.B @ w) <= 1 + curve.tilt @ w)
-    elif curve and np.any(curve.centre):
-        written.append(cp.norm2(curve.B @ (w - curve.centre)) <= 1)
-    elif curve:
-        written.append(cp.pnorm(w, curve.p) <= 1 / curve.B[0, 0])
-    if region.entropy is not None:
-        written.append(cp.sum(cp.entr(w)) >= np.log(w.size) - region.entropy)
-    return written
-
-
-def make_model(problem, **changes):
-    """The problem as a `cvxagg.Model`, with any of that class's arguments changed."""
-    parts = [getattr(ca, name)(*arguments) for name, *arguments in problem.set.builtin]
-    family = {"negative_binomial": ca.NegativeBinomial(SUCCESSES)}.get(problem.family, problem.family)
-    arguments = {name: getattr(problem, name) for name in ("F", "y", "intercept", "sample_weight", "offset")}
-    arguments["family"] = family if problem.trials is None else ca.Binomial(problem.trials)
-    arguments["constraint"] = reduce(operator.and_, parts) if parts else partial(constraints, problem.set)
-    return ca.Model(**arguments | changes, scale="link")
-
-
-def by_cvxagg(problem, changes=None, **options):
-    try:
-        fit = make_model(problem, **changes or {}).solve(**options)
-    except Exception as error:
-        meant = {
-            ca.NoOptimumError: "no optimum",
-            ca.InfeasibleError: "infeasible",
-            ca.ConvergenceError: "gave up",
-        }
-        return Answer(meant.get(type(error), "error"), message=f"{type(error).__name__}: {error}"[:130])
-    x = np.append(fit.weights, [fit.intercept] * problem.intercept)
-    return Answer("optimum", x, fit.gap if fit.proof else np.inf)
-
-
-def by_hand(problem, solver, **options):
-    """Vectorised cvxpy at the solver's default accuracy. An inaccurate status counts as giving up."""
-    y, w, level = problem.y, cp.Variable(problem.F.shape[1]), cp.Variable()
-    theta = (
-        problem.F @ w
-        + (level if problem.intercept else 0)
-        + (0 if problem.offset is None else problem.offset)
-    )
-    weight = np.ones(len(y)) if problem.sample_weight is None else problem.sample_weight
-    kept = np.flatnonzero(weight)
-    theta, y, trials = theta[kept], y[kept], 1 if problem.trials is None else problem.trials[kept]
-    if problem.family == "gaussian":
-        losses = cp.square(theta - y) / 2
-    else:
-        cumulants = {
-            "poisson": cp.exp(theta),
-            "gamma": -cp.log(-theta),
-            "inverse_gaussian": -cp.sqrt(-2 * theta),
-            "negative_binomial": -SUCCESSES * cp.log(1 - cp.exp(theta)),
-        }
-        losses = cumulants.get(problem.family, cp.multiply(trials, cp.logistic(theta))) - cp.multiply(
-            y, theta
-        )
-    written = cp.Problem(cp.Minimize(weight[kept] / weight.sum() @ losses), constraints(problem.set, w))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            written.solve(solver, **options)
-    except (cp.SolverError, ValueError) as error:
-        return Answer("gave up", message=str(error))
-    if written.status == cp.OPTIMAL:
-        return Answer("optimum", np.append(w.value, [level.value] * problem.intercept))
-    return Answer({cp.INFEASIBLE: "infeasible", cp.UNBOUNDED: "no optimum"}.get(written.status, "gave up"))
-
-
-CONTESTANTS = {
-    "cvxagg, default settings": by_cvxagg,
+# Both are asked for 1e-8, which is Clarabel's default and ours.
+PEERS = {
     "cvxpy by hand, Clarabel": partial(by_hand, solver="CLARABEL"),
-    "cvxpy by hand, SCS": partial(by_hand, solver="SCS", time_limit_secs=SCS_SECONDS),
+    "cvxpy by hand, SCS": partial(by_hand, solver="SCS", eps_abs=1e-8, eps_rel=1e-8, time_limit_secs=0.25),
 }
+HEADER = ["", "wrong answers", "of them, by over 1e-3", "false proofs", "built-in losses with no proof"]
+HEADER += ["optimum found", "no optimum or infeasible: said so"]
+
+
+@dataclass
+class Trial:
+    seed: int
+    description: str
+    truth: str
+    verdicts: list[Verdict]
+    seconds: float  # Of the processor, for the first contestant.
+    judge_seconds: float
+
+
+def model(seed):
+    return make_model(make_problem(seed))
 
 
 def trial(seed, contestants):
-    """A problem's description, the truth about it, and a verdict on each contestant."""
-    problem = make_problem(seed)
-    judge = Judge(problem)
-    return problem.description, judge.truth, [judge(contestant(problem)) for contestant in contestants]
+    """A verdict on each contestant, with every answer as evidence against the others."""
+    problem, start = make_problem(seed), time.process_time()
+    answers = [contestants[0](problem)]
+    seconds = time.process_time() - start
+    answers += [contestant(problem) for contestant in contestants[1:]]
+    start, judge = time.process_time(), Judge(problem)
+    for answer in answers:
+        judge.hear(answer)
+    verdicts = list(map(judge, answers))
+    return Trial(seed, problem.description, judge.truth, verdicts, seconds, time.process_time() - start)
 
 
 def run(seeds, contestants, jobs):
-    """The truths and verdicts. The first contestant's failures are printed as they come."""
-    results = []
-    trials = Parallel(jobs, return_as="generator")(delayed(trial)(seed, contestants) for seed in seeds)
-    for seed, (description, truth, verdicts) in zip(seeds, trials, strict=True):
-        results.append((truth, verdicts))
-        if verdicts[0].kind != "right":
-            print(f"{seed} | {description} | {verdicts[0].kind.upper()}: {verdicts[0].reason}", flush=True)
-    return results
+    """The trials. The first contestant's failures are printed as they come."""
+    trials = []
+    for done in Parallel(jobs, return_as="generator")(delayed(trial)(seed, contestants) for seed in seeds):
+        trials.append(done)
+        if (verdict := done.verdicts[0]).kind != "right":
+            print(f"{done.seed} | {done.description} | {verdict.kind.upper()}: {verdict.reason}", flush=True)
+    return trials
 
 
 def _share(flags):
-    return f"{sum(flags):,} of {len(flags):,} ({np.mean(flags):.2%})"
+    return f"{sum(flags):,} of {len(flags):,} ({sum(flags) / max(len(flags), 1):.2%})"
 
 
-def rates(results, column):
-    verdicts = [(truth, row[column]) for truth, row in results]
+def rates(trials, column):
+    """A contestant's row of the table. A false proof that is off by over 1e-6 is a wrong answer too."""
+    verdicts = [done.verdicts[column] for done in trials]
+    kinds = Counter(verdict.kind for verdict in verdicts)
+
+    def solved(*truths):
+        return _share([t.verdicts[column].kind in ("right", "no proof") for t in trials if t.truth in truths])
+
     return [
-        _share([verdict.kind == "wrong" for _, verdict in verdicts]),
-        f"{sum(verdict.error > GROSS for _, verdict in verdicts):,}",
-        _share([verdict.kind == "right" for truth, verdict in verdicts if truth == "optimum"]),
-        _share(
-            [verdict.kind == "right" for truth, verdict in verdicts if truth in ("no optimum", "infeasible")]
-        ),
+        _share([verdict.kind == "wrong" or verdict.error > TOLERANCE for verdict in verdicts]),
+        f"{sum(verdict.error > GROSS for verdict in verdicts):,}",
+        *(f"{kinds[kind]:,}" if column == 0 else "" for kind in ("false proof", "no proof")),
+        solved("optimum"),
+        solved("no optimum", "infeasible"),
     ]
 
 
-def evidence(results):
-    counts = Counter(truth for truth, _ in results)
-    return counts + Counter(row[0].reason for _, row in results if row[0].kind == "right" and row[0].reason)
+def evidence(trials):
+    notes = (done.verdicts[0].reason for done in trials if done.verdicts[0].kind == "right")
+    return Counter(done.truth for done in trials) + Counter(filter(None, notes))
+
+
+def tally(trials, names):
+    for column, name in enumerate(names):
+        kinds = Counter(done.verdicts[column].kind for done in trials)
+        print(f"{name}: " + ", ".join(f"{kinds[kind]:,} {kind}" for kind in KINDS))
+    failed = [done.description.split(", ") for done in trials if done.verdicts[0].kind != "right"]
+    for place, what in enumerate(["loss", "set", "penalty"] if failed else []):
+        counts = Counter(re.sub(r"\(.*\)|^penalty ", "", words[place]) for words in failed)
+        print(f"failures by {what}:", ", ".join(f"{name} {count}" for name, count in counts.most_common(8)))
+    print("the judge:", ", ".join(f"{finding} {count:,}" for finding, count in evidence(trials).items()))
+    slowest = sorted(trials, key=lambda done: -done.seconds)[:3]
+    print(
+        f"processor time: cvxagg {sum(done.seconds for done in trials):.1f} s,",
+        f"the judge {sum(done.judge_seconds for done in trials):.1f} s; slowest seeds",
+        ", ".join(f"{done.seed} ({done.seconds:.2f} s)" for done in slowest),
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("seeds", type=int, nargs="*", help="one seed, or the start and end of a range")
-    parser.add_argument("--method", default="auto")
+    parser.add_argument("--method")
     parser.add_argument("--solver")
-    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument("--only", help="a regular expression that a problem's description must match")
+    parser.add_argument("--peers", action="store_true", help="also run cvxpy by hand")
+    parser.add_argument("--store", metavar="NAME", help="keep one seed's problem as a regression test")
+    parser.add_argument("--may-give-up", action="store_true", help="let that test accept a ConvergenceError")
     given = parser.parse_args()
-    ours = partial(by_cvxagg, method=given.method, solver=given.solver)
-    header = ["wrong answers", "of them, by over 1e-3", "optimum found", "no optimum or infeasible: said so"]
-    if len(given.seeds) == 1:
-        print(*trial(given.seeds[0], [ours]), sep="\n")
-        fit = make_model(make_problem(given.seeds[0])).solve(given.method, given.solver)
+    options = {name: value for name in ("method", "solver") if (value := getattr(given, name))}
+    ours = {"cvxagg": partial(by_cvxagg, **options)}
+    field = ours | (PEERS if given.peers else {})
+    if given.store:
+        (seed,) = given.seeds
+        store(REGRESSIONS / f"{given.store}.npz", make_problem(seed), given.may_give_up, **options)
+    elif len(given.seeds) == 1:
+        problem, done = make_problem(given.seeds[0]), trial(given.seeds[0], [*field.values()])
+        print(done.description, f"truth: {done.truth}", *done.verdicts, sep="\n")
+        if done.truth == "optimum":
+            judge = Judge(problem)
+            x = judge.best[0]
+            print("the judge has", float(judge.objective(x) + judge.loss.constant), "at", np.float64(x))
+        fit = make_model(problem).solve(**options)
         print(*fit.history, fit.summary(), sep="\n")
     elif given.seeds:
-        results = run(range(*given.seeds), [ours], given.jobs)
-        print(dict(zip(header, rates(results, 0), strict=True)), dict(evidence(results)), sep="\n")
+        seeds = range(*given.seeds)
+        if given.only:
+            seeds = [seed for seed in seeds if re.search(given.only, make_problem(seed).description)]
+        tally(run(seeds, [*field.values()], given.jobs), field)
     else:
-        results = run(range(PROBLEMS), list(CONTESTANTS.values()), given.jobs)
-        rows = [[name, *rates(results, i)] for i, name in enumerate(CONTESTANTS)]
-        rows.append(["cvxagg, on held-out seeds", *rates(run(HELD_OUT, [ours], given.jobs), 0)])
-        publish("stress", ["", *header], rows)
-        publish("stress-judge", ["the judge's finding", "problems"], evidence(results).most_common())
+        first = run(HELD_OUT[:WITH_PEERS], [*(ours | PEERS).values()], given.jobs)
+        trials = first + run(HELD_OUT[WITH_PEERS:], [*ours.values()], given.jobs)
+        tally(trials, ours)
+        rows = [[name, *rates(first, column)] for column, name in enumerate(PEERS, 1)]
+        publish("stress", HEADER, [["cvxagg, default settings", *rates(trials, 0)], *rows])
+        publish("stress-judge", ["the judge's finding", "problems"], evidence(trials).most_common())
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from problems.benchmarks.stress_terms import Term, draw_term
+
 
 @dataclass
 class Curve:
@@ -18,10 +20,11 @@ class Curve:
 
 @dataclass
 class Set:
-    """Aw ≤ b, with Σw = 1 if `affine`, a curve, and Σ w·log(Mw) ≤ `entropy`.
+    """Aw ≤ b, with Σw = 1 if `affine`, a curve, Σ w·log(Mw) ≤ `entropy`, and `bound`(w) ≤ 1.
 
     `inside` is strictly inside and has positive entries. `builtin` lists the names and arguments of
-    cvxagg's sets whose intersection this is; if it is empty, the set goes in as a user's function.
+    cvxagg's sets whose intersection this is, the bound aside; if it is empty, the set goes in as a user's
+    function.
     """
 
     inside: np.ndarray
@@ -31,6 +34,7 @@ class Set:
     curve: Curve | None = None
     entropy: float | None = None
     builtin: list = field(default_factory=list)
+    bound: Term | None = None
 
     def __post_init__(self):
         self.A = np.zeros((0, len(self.inside))) if self.A is None else self.A
@@ -48,6 +52,18 @@ ON_SIMPLEX += ["simplex & l2", "own affine"]
 SCALABLE = ["free", "free", "free", "l1", "l1", "l2", "lp", "l-inf", "box", "non-negative", "ordered"]
 SCALABLE += ["variation", "ellipsoid", "own polytope", "own l1", "own lp", "own paraboloid"]
 EMPTY = ["empty box", "empty ball", "empty polytope"]
+BOUNDS = [
+    "groups",
+    "group ball",
+    "overlapping groups",
+    "lifted top-k",
+    "fused",
+    "nuclear",
+    "spectral",
+    "elliptope",
+]
+ALONE = [f"bound on {name}" for name in [*BOUNDS, "l1", "split l1", "l2", "rounded box"]]
+WITH_SIMPLEX = [f"simplex & bound on {name}" for name in [*BOUNDS, "l-inf", "transport", "transport"]]
 
 
 def on_simplex(kind, sizes, rng):
@@ -113,3 +129,23 @@ def scalable(kind, sizes, rng):
             return Set(each, curve=Curve((eye * sizes / reach)[1:], 2, tilt=eye[0] * sizes))
     p = {"l1": 1, "l2": 2, "lp": rng.choice([1.1, 1.5, 3, 8])}[kind[-2:]]
     return Set(falling, curve=Curve(eye / radius, p), builtin=[] if "own" in kind else [("Ball", p, radius)])
+
+
+def bounded(kind, sizes, rng):
+    """A bound on a term, alone or within the simplex."""
+    alone, name = kind in ALONE, kind.split("bound on ")[1]
+    term, typical = draw_term(name, sizes if alone else np.ones(len(sizes)), rng)
+    if alone:
+        region = Set(
+            0.3 / len(sizes) / (sizes if term.scale is not None else np.full(len(sizes), sizes.max()))
+        )
+        limit = max(typical * 10 ** rng.uniform(-0.7, rng.choice([0.5, 3])), 1.1 * term(region.inside))
+    else:
+        region = on_simplex(rng.choice(["simplex", "own simplex"]), sizes, rng)
+        limit = term(region.inside) + 10 ** rng.uniform(-2, -0.3)
+    term.factor, region.bound = 1 / limit, term
+    return region
+
+
+def draw_set(kind, sizes, rng):
+    return (bounded if "bound on" in kind else scalable if kind in SCALABLE else on_simplex)(kind, sizes, rng)
