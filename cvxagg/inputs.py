@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Names: TypeAlias = tuple[str, ...]
 
 
@@ -18,6 +19,11 @@ def listed(items: Sequence[Any] | NDArray[Any], most: int = 5) -> str:
     """The first few items, for a message: ``3, 8, 9, 12, 20 and 4 more``."""
     shown = ", ".join(repr(str(item)) if isinstance(item, str) else str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def named_columns(columns: NDArray[np.intp], names: Names | None) -> str:
+    """Some columns, for a message: ``columns 'a', 'c'``, or ``column 3`` if they have no names."""
+    return f"column{'s' * (len(columns) > 1)} {listed([names[j] for j in columns] if names else columns)}"
 
 
 class RowsError(ValueError):

@@ -2,16 +2,28 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse as sp
 
-from cvxagg.inputs import Array, Names, listed, refuse_rows
+from cvxagg.inputs import Array, Mask, Names, listed, named_columns, refuse_rows
+from cvxagg.losses import LogScore
 from cvxagg.routes.region import Region
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import column_losses
 
 CLIP = 1e-9  # A probability or a mean count is kept this far from the ends of its range.
+
+# The thresholds of the rule that tells means from θ.
+_GLANCE, _ROWS, _COLUMNS = 64, 4096, 256  # A first look, and the sample that decides.
+_INSIDE = 0.8  # The share of means that must be in range. A linear model's are not all.
+_FAR, _CLOSE = 3.0, 0.3  # A biased model is within this factor of y's level, and a sound one this share.
+_AGREEMENT = 0.5  # Predictions of one thing correlate at least this much.
+_MOST = 0.6  # A clear majority. Among many related features, half can go with y by chance of scale.
+_SLACK = 0.1  # "About as well" is within this share.
+_SIGNIFICANT = 3.0  # Standard errors.
+_ROUNDING = 0.03  # Probabilities that were saved with two decimals sum to one this closely.
 
 
 def _outside(family: Any, means: Array) -> np.ndarray:
@@ -73,3 +85,224 @@ def is_simplex(region: Region) -> bool:
     if abs(region.support(ones) - 1) > 1e-6 or abs(region.support(-ones) + 1) > 1e-6:
         return False
     return all(region.support(-1.0 * (np.arange(region.size) == j)) < 1e-6 for j in {0, region.size - 1})
+
+
+def choose_scale(
+    F: Any,
+    y: Array,
+    family: Any,
+    weight: Array | None = None,
+    offset: Array | None = None,
+    intercept: bool = False,
+    names: Names | None = None,
+) -> Literal["link", "mean"]:
+    """Whether F holds θ or means, by `mean_units`. Percentages, and a mixture of the two, are refused."""
+    units = mean_units(F, y, family, weight, offset, intercept)
+    if not units.any():
+        return "link"
+    if (units == 1).all():
+        return "mean"
+    kind = "percentages" if units.max() == 100 else "means or probabilities"
+    advice = "Divide them by 100" if units.max() == 100 else "Leave the others out"
+    raise ValueError(
+        f"{named_columns(np.flatnonzero(units), names)} of F seem to hold {kind} rather than "
+        f'{family.name}\'s θ. {advice} and pass scale="mean", or pass scale="link" to use every column as θ'
+    )
+
+
+def mean_units(
+    F: Any,
+    y: Array,
+    family: Any,
+    weight: Array | None = None,
+    offset: Array | None = None,
+    intercept: bool = False,
+) -> Array:
+    """For each column, 1 if it holds means of y, 100 if it holds them in percent, and 0 if it does not.
+
+    The rule is that a column holds means if it predicts y as it stands, with nothing fitted: `_predictions`
+    spells that out. A sample of F decides, so the cost does not grow with it. y is per draw. F is as in
+    `Rows`: a vector θ has its classes on the middle axis, and the log score has densities for means.
+    """
+    units = np.zeros(F.shape[-1])
+    if isinstance(family, LogScore):
+        return units + _are_densities(F[_sample(len(F)), :_COLUMNS])
+    if sp.issparse(F) or not hasattr(family, "link") or family.mean_range == (-np.inf, np.inf):
+        return units
+    if family.vector:
+        return _class_units(F[_sample(len(F), _GLANCE)], y[_sample(len(F), _GLANCE)])
+    low, high = family.mean_range
+    # Most tables of θ show at a glance that no column keeps to the range of means.
+    glance = F[_sample(len(F), _GLANCE), :_COLUMNS]
+    if np.ones(len(glance)).dot(glance >= low).max() < (_INSIDE - 0.1) * len(glance):
+        return units
+    rows = _sample(len(F))
+    X, y = F[rows, :_COLUMNS].astype(float, copy=False), y[rows]
+    weight = np.ones(len(y)) if weight is None else weight[rows]
+    with np.errstate(all="ignore"):
+        if offset is not None:  # An exposure is moved from the mean to y and its weight.
+            exposure = exposures(family, y, offset[rows])
+            y, weight = y / exposure, weight * exposure
+        for unit in (1, 100) if (low, high) == (0, 1) else (1,):
+            found = _predictions(X, unit, y, weight / weight.sum(), family, intercept)
+            units[: len(found)][found & (units[: len(found)] == 0)] = unit
+    if units[:_COLUMNS].all():
+        units[_COLUMNS:] = units[0]
+    return units
+
+
+def _sample(n: int, count: int = _ROWS) -> slice:
+    return slice(None, None, 1 + n // (count + 1))
+
+
+def exposures(family: Any, y: Array, offset: Array) -> Array:
+    """The factor by which each offset multiplies a typical mean. For a log link, it is exp(offset)."""
+    typical = np.full(1, y.mean())
+    return family.mean(to_link(family, typical) + offset) / typical
+
+
+def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, intercept: bool) -> Mask:
+    """Which columns of X / unit predict y as they stand. Each row has its `share` of the weight.
+
+    A candidate keeps to the range of means, is near the level of y, and is closer to y as a mean than as θ.
+    A feature can be all that by chance, so one of three signs must show that the table holds predictions:
+
+    - most of them agree, and their average predicts y about as well as a regression on all the columns;
+    - one of them alone does so, and not as a feature would;
+    - every column is at the very level of y and one goes with it, with no intercept to explain that away.
+
+    Dummies and constants give no sign, unless there is nothing else and each of them is a vote on y.
+    """
+    low, high = family.mean_range
+    level, levels = share @ y, share @ X / unit
+    variance, rows = share @ (y - level) ** 2, 1 / (share @ share)
+    noise, room = _SIGNIFICANT * np.sqrt(variance / rows), min(level - low, high - level)
+    near = np.minimum(levels - low, high - levels)
+    found = (near < _FAR * room + noise) & (near > room / _FAR - noise) & (near > 0) & (variance > 0)
+    if not found.any():
+        return found
+    table, X = X, X / unit
+    inside = share @ (X.clip(low, high) == X) >= _INSIDE
+    if unit > 1:
+        inside &= table.max(axis=0) > high
+    errors = share @ (X - y[:, None]) ** 2
+    as_theta = family.mean(table.ravel()).reshape(X.shape)
+    as_theta[(table <= family.domain[0]) | (table >= family.domain[1])] = np.nan
+    found &= inside & ~(share @ (as_theta - y[:, None]) ** 2 <= errors)
+    if not found.any():
+        return found
+
+    plain = ((table == 0) | (table == 1)).all(axis=0) | (table == table[0]).all(axis=0)
+    if plain.all():
+        return inside & (len(found) > 1) & (errors < variance).all()
+    if not (found := found & ~plain).any():
+        return found
+    best = np.flatnonzero(found)[errors[found].argmin()]
+    centred = X - levels
+    spread = np.sqrt(share @ centred**2)
+    agreement = (share * centred[:, best]) @ centred / (spread * spread[best])
+    slopes = (share * (y - level)) @ centred / spread**2
+    goes_with_y = (slopes * spread > noise) & (slopes > 1 / _FAR)
+    at_level = found & (np.abs(levels - level) < _CLOSE * room + noise)
+    team = found & (agreement > _AGREEMENT)
+    explained = _explained(centred, y - level, share)
+
+    if team.sum() > max(1, _MOST * np.sum(inside & ~plain)):
+        blend = X[:, team].mean(axis=1)
+        gain, chance = variance - share @ (blend - y) ** 2, noise * spread[team].mean() + noise**2
+        # Models that share a bias still go with y, and agree more closely than related features do.
+        biased = goes_with_y[best] and (not intercept or agreement[team].mean() > 1 - _SLACK)
+        sign = biased or (at_level[best] and gain > (1 - _SLACK) * explained - chance)
+    else:
+        sign = unit == 1 and variance - errors[best] > max((1 - _SLACK) * explained, noise**2)
+        sign = sign and not (intercept and _is_linear_in_theta(centred[:, best], y, share, family))
+    hint = sign or ((slopes * spread > 2 / 3 * noise) & (slopes > 1 / _FAR)).any()
+    if hint and not intercept and unit == 1 and len(found) > 1 and at_level.all():
+        return found
+    found = sign & (team | (at_level & (errors < (1 + _SLACK) * variance)) | (plain & inside & (slopes > 0)))
+    # A poor model among good ones holds probabilities too. A count beside them may be anything.
+    return inside if high < np.inf and inside.all() and found.mean() > _MOST else found
+
+
+def _explained(centred: Array, y: Array, share: Array) -> float:
+    """The variance of y that a regression on the columns explains, less what it would explain by chance."""
+    root = np.sqrt(share)[:, None]
+    columns = np.nan_to_num(root * centred / np.linalg.norm(root * centred, axis=0), posinf=0, neginf=0)
+    products = columns.T @ (root[:, 0] * y)
+    weights, _, rank, _ = np.linalg.lstsq(columns.T @ columns, products)
+    return float(share @ y**2 - (share @ y**2 - weights @ products) / max(1 - rank * share @ share, _SLACK))
+
+
+def _is_linear_in_theta(x: Array, y: Array, share: Array, family: Any) -> bool:
+    """Whether y follows the centred column better along the family's curve than along a straight line."""
+    level = share @ y
+    step = 1e-3 * min(level - family.mean_range[0], family.mean_range[1] - level)
+    theta, further = family.link(np.array([level, level + step]))
+    line = x * (share @ (x * y)) / (share @ x**2)
+    curve = family.mean(theta + line * (further - theta) / step)
+    curve = curve - share @ curve
+    return bool((share @ (curve * y)) ** 2 / (share @ curve**2) > share @ (line * y))
+
+
+def _are_densities(X: Array) -> bool:
+    """Densities come close to zero and stop there. Their logs pass through it, or stay well above it."""
+    top = X.max(axis=0)
+    if not (top.min() >= 0 and (X.min(axis=0) >= -_SLACK * top).all() and (X < 0).mean() <= _SLACK**2):
+        return False
+    return bool(0 < top.max() <= 1 or (np.quantile(X, 0.05, axis=0) < top / _FAR).any())
+
+
+def _class_units(F: Array, y: Array) -> Array:
+    """`mean_units` for (rows, classes, models): probabilities sum to one, and dummies that do are votes."""
+    with np.errstate(invalid="ignore"):
+        totals = np.median(F.sum(axis=1), axis=0)
+    units = 1.0 * _is_one(totals) + 100.0 * _is_one(totals / 100)
+    if units.any():
+        dummies = ((F == 0) | (F == 1)).all(axis=(0, 1))
+        units *= ((F >= 0).mean(axis=(0, 1)) >= _INSIDE) & (~dummies | _beats_chance(F, y))
+    return units
+
+
+def _is_one(totals: Array) -> Mask:
+    return np.abs(totals - 1) < _ROUNDING
+
+
+def _beats_chance(F: Array, y: Array) -> Mask:
+    """For each model, whether it gives the true class clearly more than it would give a class at random."""
+    codes = y.astype(int)
+    excess = F[np.arange(len(y)), codes] - F.mean(axis=0)[codes]
+    return excess.mean(axis=0) * np.sqrt(len(y)) > _SIGNIFICANT * excess.std(axis=0)
+
+
+def class_scale(F: Array) -> Literal["link", "mean"] | None:
+    """Whether each slice along axis 1 of a few rows holds probabilities, their logs, or neither."""
+    F = F[_sample(len(F), _GLANCE)]
+    if F.min() >= 0 and _is_one(F.sum(axis=1)).all():
+        return "mean"
+    return "link" if F.max() <= 0 and _is_one(np.exp(F).sum(axis=1)).all() else None
+
+
+def class_columns(X: Array, y: Array, classes: int) -> tuple[np.ndarray, Literal["link", "mean"]] | None:
+    """Where a flat table keeps its models' probabilities or log-probabilities, and their scale.
+
+    ``X[:, columns]`` has shape (rows, models, classes), whether X is ordered by model or by class. None means
+    that X holds features. Probabilities beside other columns are refused.
+    """
+    X, y, width = X[_sample(len(X))], y[_sample(len(X))], X.shape[1]
+    numbers = np.arange(width)
+    orders = [] if width % classes else [numbers.reshape(-1, classes), numbers.reshape(classes, -1).T]
+    for columns in orders:
+        F = X[:, columns.T]
+        if (scale := class_scale(F)) == "link" or (scale and _class_units(F, y).all()):
+            return columns, scale
+    runs = numbers[:_COLUMNS, None] + np.arange(classes)
+    for columns in [runs[runs[:, -1] < width], *orders[1:]]:
+        F = X[:, columns.T]
+        found = (_class_units(F, y) > 0) & _beats_chance(F, y) & ((F != 0) & (F != 1)).any(axis=(0, 1))
+        if found.any():
+            raise ValueError(
+                f"{named_columns(columns[found.argmax()], None)} of X seem to hold a model's probabilities, "
+                f"but X is not {classes} probabilities from 0 to 1 for each model. Pass only those, or "
+                'pass scale="link" to use every column as a feature'
+            )
+    return None
