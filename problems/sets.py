@@ -19,6 +19,27 @@ def geometric_floor(w):
     return [cp.sum(w) == 1, cp.geo_mean(w, approx=False) >= 0.04]
 
 
+def owl_ball(w):
+    """The ordered weighted ℓ₁ norm, here with weights 1, 0.6 and 0.2 on the largest 2, next 3 and last 15."""
+    return [
+        0.4 * cp.sum_largest(cp.abs(w), 2) + 0.4 * cp.sum_largest(cp.abs(w), 5) + 0.2 * cp.norm1(w) <= 0.4
+    ]
+
+
+def k_support_ball(w):
+    """The convex hull of the vectors with three nonzero entries and an ℓ₂ norm of at most 0.3."""
+    share, square = cp.Variable(w.size), cp.Variable(w.size)
+    cones = cp.SOC(square + share, cp.vstack([2 * w, square - share]))  # wⱼ² ≤ squareⱼ · shareⱼ
+    return [cones, share <= 1, cp.sum(share) <= 3, cp.sum(square) <= 0.3**2]
+
+
+def wasserstein_ball(w):
+    """The weights to which equal ones can be moved at a cost of 2, where moving from i to j costs |i − j|."""
+    plan, place = cp.Variable((w.size, w.size), nonneg=True), np.arange(w.size)
+    cost = cp.sum(cp.multiply(np.abs(place[:, None] - place), plan))
+    return [cp.sum(plan, axis=1) == 1 / w.size, cp.sum(plan, axis=0) == w, cost <= 2]
+
+
 def lasso(w):
     return 0.02 * cp.norm1(w)
 
@@ -56,4 +77,10 @@ PROBLEMS = [
     Problem("poisson-geometric-mean", synthetic("poisson", geometric_floor), 221, 0.561400980292),
     Problem("bernoulli-lasso", synthetic("bernoulli", ca.Box(-2, 2), penalty=lasso), 222, 0.640683983745),
     Problem("poisson-ridge", synthetic("poisson", ca.Unconstrained(), penalty=ridge), 223, 0.515887775752),
+    Problem("gaussian-owl", synthetic("gaussian", owl_ball), 224, 0.465394167794),
+    Problem("bernoulli-owl", synthetic("bernoulli", owl_ball), 225, 0.625125627207),
+    Problem("gaussian-k-support", synthetic("gaussian", k_support_ball), 226, 0.558714505433),
+    Problem("hinge-k-support", synthetic("hinge", k_support_ball), 227, 0.864881772329),
+    Problem("gaussian-wasserstein", synthetic("gaussian", wasserstein_ball), 228, 0.520664550447),
+    Problem("poisson-wasserstein", synthetic("poisson", wasserstein_ball), 229, 0.607735986455),
 ]

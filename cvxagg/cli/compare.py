@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 @click.command("compare")
@@ -18,7 +19,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=click.Path(file_okay=False, path_type=Path),
     default="study",
     show_default=True,
-    help="The folder for results.csv and report.html. A study in it is resumed.",
+    help="The folder for results.csv, report.html and paper/ (LaTeX and PDF). A study in it is resumed.",
 )
 @click.option("--quick", is_flag=True, help="The small suite, one repeat, and 2 seconds a run.")
 @click.option(
@@ -36,6 +37,27 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="raw (the default), or any of conditioned, soc and cone-objective joined by +.",
 )
 @click.option("--contestants", "entries", type=_FILE, help="A Python file that defines a list CONTESTANTS.")
+@click.option("--sweep", is_flag=True, help="Run each contestant over its own tolerances, 1e-2 to 1e-10.")
+@click.option(
+    "--sweep-at", "tolerances", type=_SHARE, multiple=True, metavar="TOLERANCE", help="Sweep these instead."
+)
+@click.option(
+    "--accuracy",
+    type=_SHARE,
+    default=1e-4,
+    metavar="ERROR",
+    show_default=True,
+    help="The error that counts as solved, in the printed tables and in paper/.",
+)
+@click.option("--without-compile", is_flag=True, help="Leave cvxpy's compile time out of them.")
+@click.option(
+    "--clock",
+    type=click.Choice(["wall", "cpu"]),
+    default="wall",
+    show_default=True,
+    help="Which time is limited and compared. Both are recorded.",
+)
+@click.option("--traces/--no-traces", default=True, help="Follow the error through the iterations.")
 @click.option("--repeats", type=int, help="Runs of each contestant on each problem.  [default: 3]")
 @click.option("--time-limit", type=float, metavar="SECONDS", help="For each run.  [default: 20]")
 @click.option("--memory-limit", type=float, metavar="MB", help="For each run.  [default: half the memory]")
@@ -49,16 +71,21 @@ def command(
     routes: tuple[str, ...],
     formulations: tuple[str, ...],
     entries: Path | None,
+    sweep: bool,
+    tolerances: tuple[float, ...],
+    accuracy: float,
+    without_compile: bool,
     **settings: Any,
 ) -> None:
     """Compare solvers on problem files or folders, or on a built-in suite.
 
-    --solver, --route and --formulation can be repeated, and every combination takes part.
+    --solver, --route, --formulation and --sweep-at can be repeated, and every combination takes part.
     """
     import matplotlib
 
     from cvxagg.study import Contestant, compare
     from cvxagg.study.problem import read_list
+    from cvxagg.study.results import USUAL_TOLERANCE
     from cvxagg.tables import printable
 
     matplotlib.use("Agg")
@@ -71,8 +98,13 @@ def command(
             named = [_solver(text) for text in solvers or ["CLARABEL", "SCS"] * conic] or [(None, {})]
             for (solver, options), formulation in product(named, formulations * conic or ["raw"]):
                 field.append(Contestant(solver, route, formulation, options))
-    study = compare(paths or None, field, out=out, **settings)
-    click.echo(study.summary())
+    study = compare(paths or None, field, out=out, sweep=tolerances or sweep, **settings)
+    if without_compile or accuracy != USUAL_TOLERANCE:
+        study.export(out / "paper", accuracy, not without_compile)
+    tables = study.tables(accuracy, not without_compile)
+    for name in "ranking", "detection", "summary":
+        if tables[name].rows:
+            click.echo(f"{tables[name]}\n")
     earlier = f", {study.resumed} of them from an earlier study" * bool(study.resumed)
     click.echo(
         printable(f"{len(study.rows)} runs{earlier}: see {out / 'report.html'} and {out / 'results.csv'}")

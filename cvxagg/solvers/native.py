@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import clarabel
@@ -13,6 +13,33 @@ import numpy as np
 
 class UnsupportedError(Exception):
     """The solver lacks a cone that the problem needs."""
+
+
+class Controls(NamedTuple):
+    """A solver's names for its tolerances, the loosest of their defaults in cvxpy, and its iteration limit.
+
+    The limit is None where cvxpy gives no point for a solve that was cut short.
+    """
+
+    tolerances: tuple[str, ...] = ()
+    default: float | None = None
+    iterations: str | None = None
+
+
+_EPS = "eps_abs", "eps_rel"
+CONTROLS = {
+    "CLARABEL": Controls(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-8, "max_iter"),
+    "SCS": Controls(_EPS, 1e-5, "max_iters"),
+    "ECOS": Controls(("abstol", "reltol", "feastol"), 1e-8, "max_iters"),
+    "QOCO": Controls(("abstol", "reltol"), 1e-7, "max_iters"),
+    "CVXOPT": Controls(("abstol", "reltol", "feastol"), 1e-6),
+    "OSQP": Controls(_EPS, 1e-5, "max_iter"),
+    "PIQP": Controls((*_EPS, "eps_duality_gap_abs", "eps_duality_gap_rel"), 1e-8, "max_iter"),
+    "PROXQP": Controls(_EPS, 1e-8, "max_iter"),
+    "QPALM": Controls(_EPS, 1e-8, "max_iter"),
+    "DAQP": Controls(("primal_tol", "eta_prox"), 1e-6),
+    "HIGHS": Controls(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), 1e-7),
+}
 
 
 def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,7 +56,8 @@ def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any])
         except cp.SolverError as error:
             raise UnsupportedError(str(error)) from None
     options.pop("use_quad_obj", None)
-    compiled = time.perf_counter()
+    sizes = _sizes(data)  # CVXOPT's interface overwrites the data.
+    compiled, compiled_cpu = time.perf_counter(), time.process_time()
     constructor, ready = clarabel.DefaultSolver, []
 
     def construct(*args: Any) -> Any:
@@ -40,7 +68,7 @@ def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any])
 
     with patch.object(clarabel, "DefaultSolver", construct):
         raw = chain.solve_via_data(problem, data, warm_start=False, verbose=verbose, solver_opts=options)
-    spent = time.perf_counter() - compiled
+    spent, spent_cpu = time.perf_counter() - compiled, time.process_time() - compiled_cpu
     solution = chain.invert(raw, inverse)
     if solution.status in cp.settings.SOLUTION_PRESENT:
         for variable in problem.variables():
@@ -54,8 +82,19 @@ def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any])
         "setup_seconds": setup,
         "solve_seconds": spent - (setup or 0.0),
         "iterations": None if iterations is None else int(iterations),
-        **_sizes(data),
+        "solver_cpu_seconds": spent_cpu,
+        **sizes,
     }
+
+
+def cone_class(problem: cp.Problem) -> str:
+    """What a solver must be able to do: "LP", "QP", "SOC", or any of "exp", "power" and "PSD" joined by +."""
+    with warnings.catch_warnings(action="ignore"):
+        data = problem.get_problem_data(cp.CLARABEL, solver_opts={})[0]
+    dims = data["dims"]
+    special = {"exp": dims.exp, "power": dims.p3d or dims.pnd, "PSD": dims.psd}
+    ordinary = "SOC" if dims.soc else "QP" if "P" in data and data["P"].nnz else "LP"
+    return "+".join(name for name, present in special.items() if present) or ordinary
 
 
 def _native_status(raw: Any) -> str | None:

@@ -1,13 +1,16 @@
 """A digest of data and code that is the same in every process, and changes when either does.
 
-Pickles will not do: they name a function rather than hold it, or else hold its file and line numbers.
+Code counts by its source, without comments or layout. Pickles will not do: they name a function rather than
+hold it, or else hold its bytecode, its file and its line numbers.
 """
 
+import ast
 import hashlib
 import inspect
+import linecache
 import types
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +55,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(fingerprint, value))
     if isinstance(value, types.CodeType):
-        return value.co_code, value.co_consts, value.co_names
+        return _source(value)
     if isinstance(value, types.ModuleType):
         file = getattr(value, "__file__", None)
         return value.__name__, library_version(value.__name__) or (file and Path(file).read_bytes())
@@ -83,12 +86,46 @@ def _definition(value: Any) -> Any:
         }
     if not isinstance(value, types.FunctionType):
         return [module, getattr(value, "__qualname__", ""), getattr(value, "__wrapped__", None)]
-    named = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+    names = {name for code in _nested(value.__code__) for name in code.co_names}
+    named = {name: value.__globals__[name] for name in sorted(names & value.__globals__.keys())}
     return value.__code__, value.__defaults__, value.__kwdefaults__, cells, named
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _source(code: types.CodeType) -> Any:
+    """A function's text, provided that it compiles to the code in memory: a file can change after loading."""
+    if code.co_qualname.startswith("__create_fn__"):  # A dataclass writes these methods from its fields.
+        return code.co_name, code.co_varnames, code.co_names
+    linecache.checkcache(code.co_filename)
+    nodes, compiled = _parsed("".join(linecache.getlines(code.co_filename)))
+    if code in compiled:
+        # Several lambdas can share a line. Ours is the innermost whose body holds all of our instructions.
+        places = [(a, c) for a, b, c, d in code.co_positions() if c is not None and (a, c) != (b, d)]
+        for node in reversed(nodes):
+            if isinstance(node, ast.Lambda):
+                body = node.body
+                start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+                ours = code.co_name == "<lambda>" and all(start <= place < end for place in places)
+                first = node
+            else:
+                ours, first = code.co_name == node.name, [*node.decorator_list, node][0]
+            if ours and first.lineno == code.co_firstlineno:
+                return [ast.unparse(node)]
+    return code.co_code, code.co_consts, code.co_names  # Typed at a prompt, say. Only this is left of it.
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> tuple[list[Any], list[types.CodeType]]:
+    """A file's functions as syntax trees, the outer ones first, and as code."""
+    try:
+        tree = ast.parse(text)
+        compiled = list(_nested(compile(tree, "<fingerprint>", "exec", dont_inherit=True)))
+    except SyntaxError:
+        return [], []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)], compiled
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names(constant)
+            yield from _nested(constant)

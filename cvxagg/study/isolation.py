@@ -16,7 +16,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Self, TypeVar
 
@@ -32,6 +32,7 @@ _POLL_SECONDS = 0.02
 _CENSUS_SECONDS = 0.5  # Finding a child's descendants scans every process, so it is done less often.
 _UNTIMED_SECONDS = 600.0  # The allowance for building a problem or judging an answer.
 _MEGABYTE = 1e6
+_BUSY_SHARE = 0.05  # A thread with less of a run's CPU time than this only waited or kept watch.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from cvxagg.study.isolation import supervise; supervise()"
 
 _to_supervisor: Connection | None = None
@@ -46,14 +47,26 @@ class Ending:
     message: str = ""
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What a measured call took. `peak_mb` is the memory that it added at its peak."""
+
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+    threads_used: int | None
+
+
 class Sandbox:
-    """Runs calls one at a time, each with `threads` threads.
+    """Runs calls one at a time, each with `threads` threads. The limit's `clock` is "wall" or "cpu".
 
     The supervisor first calls `prepare`, so that what it imports is there in every child.
     """
 
-    def __init__(self, time_limit: float, memory_limit: float, threads: int, prepare: Callable) -> None:
-        self._opening = dumps(prepare), time_limit, memory_limit
+    def __init__(
+        self, time_limit: float, memory_limit: float, threads: int, prepare: Callable, clock: str = "wall"
+    ) -> None:
+        self._opening = dumps(prepare), time_limit, memory_limit, clock
         self._environment = os.environ | {f"{library}_NUM_THREADS": str(threads) for library in _THREADS}
         self._environment["VECLIB_MAXIMUM_THREADS"] = str(threads)
         self._process: Any = None
@@ -91,14 +104,27 @@ class Sandbox:
                 self._process = None
 
 
-def measured(run: Callable[[], T]) -> tuple[float, float, T]:
-    """Inside a call: the seconds of `run`, the megabytes that it added at its peak, and its result."""
+def measured(run: Callable[[], T]) -> tuple[Usage, T]:
+    """Inside a call: what `run` took, and its result."""
+
+    def on_the_cpu_clock() -> tuple[T, float]:
+        start = _cpu_seconds()
+        return run(), _cpu_seconds() - start
+
     assert _to_supervisor is not None, "only a call in a Sandbox can be measured"
     before = psutil.Process().memory_info().rss
     _to_supervisor.send(True)
-    seconds, result = timed(run)
+    _to_supervisor.recv()  # The supervisor has read the threads' clocks.
+    seconds, (result, cpu_seconds) = timed(on_the_cpu_clock)
     _to_supervisor.send(False)
-    return seconds, max(_peak_bytes() - before, 0) / _MEGABYTE, result
+    megabytes = max(_peak_bytes() - before, 0) / _MEGABYTE
+    return Usage(seconds, cpu_seconds, megabytes, _to_supervisor.recv()), result
+
+
+def _cpu_seconds() -> float:
+    """Of all our threads, and of the subprocesses that we have waited for."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _peak_bytes() -> int:
@@ -116,45 +142,79 @@ def supervise() -> None:
     os.dup2(2, 1)  # What a solver prints must not be mistaken for a reply.
     owner = psutil.Process().parent()
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), replies:
-        prepare, time_limit, memory_limit = pickle.load(requests)
+        prepare, *limits = pickle.load(requests)
         pickle.loads(prepare)()
         gc.freeze()  # Otherwise a child's first collection would copy every page that holds an object.
         reply = b""
         while True:
             pickle.dump(reply, replies)
             replies.flush()
-            reply = _watch(pickle.load(requests), time_limit, memory_limit, owner)
+            reply = _watch(pickle.load(requests), owner, *limits)
 
 
-def _watch(job: bytes, time_limit: float, memory_limit: float, owner: psutil.Process | None) -> bytes:
+@dataclass
+class _Meter:
+    """The CPU time of each thread of a run. It is read while the run goes on, since threads may not last."""
+
+    before: dict[int, float]
+    spent: dict[int, float] = field(default_factory=dict)
+    most_at_once: int = 0
+
+    def read(self, family: list[psutil.Process]) -> None:
+        now = _thread_seconds(family)
+        self.spent |= {thread: seconds - self.before.get(thread, 0.0) for thread, seconds in now.items()}
+        self.most_at_once = max(self.most_at_once, len(now))
+
+    def threads_used(self) -> int | None:
+        total = sum(self.spent.values())
+        busy = sum(seconds > _BUSY_SHARE * total for seconds in self.spent.values())
+        return min(max(busy, 1), self.most_at_once) or None  # macOS shows threads only to root.
+
+
+def _watch(job: bytes, owner: Any, time_limit: float, memory_limit: float, clock: str) -> bytes:
     """Start a child on `job`, and give its pickled `Ending`."""
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    inbox, outbox = context.Pipe(duplex=False)
+    inbox, outbox = context.Pipe()
     child = context.Process(target=_work, args=(job, outbox))
     child.start()
     outbox.close()
-    family, limit = [psutil.Process(child.pid)], max(time_limit, _UNTIMED_SECONDS)
+    family: list[psutil.Process] = []
+    meter, patience = None, max(time_limit, _UNTIMED_SECONDS)
     since = counted = time.monotonic()
     try:
+        family.append(psutil.Process(child.pid))
         while psutil.Process().parent() == owner:
             alive = child.is_alive()
             if inbox.poll(_POLL_SECONDS):
                 if isinstance(message := inbox.recv(), bytes):
                     return message
-                since, limit = time.monotonic(), time_limit if message else _UNTIMED_SECONDS
+                if meter is None:
+                    meter, cpu_before = _Meter(_thread_seconds(family)), _family_seconds(family)
+                    inbox.send(None)
+                else:
+                    meter.read(family)
+                    inbox.send(meter.threads_used())
+                    meter = None
+                since = time.monotonic()
                 continue
             if not alive:
                 break
-            if time.monotonic() - since > limit:
-                return pickle.dumps(Ending("timeout", message=f"stopped after {limit:g} s"))
+            waited = time.monotonic() - since
+            if meter is not None:
+                meter.read(family)
+                if (waited if clock == "wall" else _family_seconds(family) - cpu_before) > time_limit:
+                    return pickle.dumps(Ending("timeout", message=f"stopped after {time_limit:g} s"))
+            if waited > patience + time_limit:  # Whatever the clock, a run that only sleeps must end.
+                return pickle.dumps(Ending("timeout", message=f"stopped after {waited:.0f} s of waiting"))
             if time.monotonic() - counted > _CENSUS_SECONDS:
                 family[1:], counted = _descendants(family[0]), time.monotonic()
             if sum(map(_resident, family)) > memory_limit * _MEGABYTE:
                 return pickle.dumps(Ending("out of memory", message=f"stopped above {memory_limit:g} MB"))
-    except EOFError:
-        child.join(1)
+    except (EOFError, OSError, psutil.NoSuchProcess):
+        child.join(1)  # It has died. On Windows, `poll` says so with a BrokenPipeError.
     finally:
-        _kill(*family)
+        if family:
+            _kill(*family)
         child.join()
         inbox.close()
     code = child.exitcode
@@ -180,6 +240,22 @@ def _descendants(process: psutil.Process) -> list[psutil.Process]:
     with suppress(psutil.Error):
         return process.children(recursive=True)
     return []
+
+
+def _thread_seconds(family: list[psutil.Process]) -> dict[int, float]:
+    seconds: dict[int, float] = {}
+    for process in family:
+        with suppress(psutil.Error):
+            seconds |= {thread.id: thread.user_time + thread.system_time for thread in process.threads()}
+    return seconds
+
+
+def _family_seconds(family: list[psutil.Process]) -> float:
+    seconds = 0.0
+    for process in family:
+        with suppress(psutil.Error):
+            seconds += sum(process.cpu_times()[:4])  # User and system, its own and its ended children's.
+    return seconds
 
 
 def _resident(process: psutil.Process) -> int:

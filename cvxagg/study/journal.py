@@ -2,19 +2,27 @@
 
 ``runs.sqlite`` holds every run ever finished in the folder, under a key that stands for its problem, its
 contestant and its settings. A transaction is all or nothing, so a kill can neither tear nor double a row.
-``results.csv`` shows the rows of the current study only.
+``results.csv`` shows the rows of the current study, and after them any others that version 0.1.0 stored.
 """
 
 import csv
 import json
+import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from cvxagg.tables import printable
 
 Row: TypeAlias = dict[str, Any]
+
+# What a row of version 0.1.0 must share with a run to stand for it. Its key cannot be made again.
+_DESCRIPTION = (
+    "seed family n columns contestant solver route formulation options repeat "
+    "threads jobs time_limit memory_limit machine"
+)
+_SAME_OPTIMUM = 1e-9  # As a share of the objective's size. Other data would not come this close.
 
 
 class Journal:
@@ -42,6 +50,7 @@ class Journal:
         self.known: dict[str, dict[str, Row]] = {}
         for row in stored:
             self.known.setdefault(row["problem"], {})[row["key"]] = row
+        self._early = list(filter(_is_early, stored))
         self.rows: list[Row] = []
         self.fresh = 0
 
@@ -56,24 +65,53 @@ class Journal:
                 return self.show()
         if self.fresh:
             with self._table.open("a", encoding="utf-8", newline="") as file:
-                csv.writer(file).writerow(self._cells(row))
+                csv.writer(file).writerow(_cells(row, self._columns))
         return None
 
     def show(self) -> None:
         """Replace results.csv, in one step, by the current rows."""
-        draft = self._table.with_suffix(".csv.part")
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([self._columns, *map(self._cells, self.rows)])
-        draft.replace(self._table)
-
-    def _cells(self, row: Row) -> list[Any]:
-        return [_inert(row[name]) if isinstance(row[name], str) else row[name] for name in self._columns]
+        current = {row["key"] for row in self.rows}
+        superseded = [row | {"superseded": True} for row in self._early if row["key"] not in current]
+        write_csv(self._table, self._columns, [*self.rows, *superseded])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._database.close()
+
+
+def _is_early(row: Row) -> bool:
+    return "clock" not in row
+
+
+def early_twins(run: Row, known: Iterable[Row]) -> list[Row]:
+    """The rows of version 0.1.0 that describe `run`, with the same versions of everything but cvxagg."""
+
+    def description(row: Row) -> list[Any]:
+        return [re.sub(r"cvxagg \S+", "", row["versions"]), *map(row.get, _DESCRIPTION.split())]
+
+    return [row for row in known if _is_early(row) and description(row) == description(run)]
+
+
+def same_instance(row: Row, known: Iterable[Row], optimum: float, unit: float) -> bool:
+    """Whether an early row is of a problem with this optimum. One with none goes by its neighbours."""
+    witnesses = [row] if row["optimum"] is not None else filter(_is_early, known)
+    recorded = [witness["optimum"] for witness in witnesses if witness["optimum"] is not None]
+    slack = _SAME_OPTIMUM * max(unit, abs(optimum))
+    return bool(recorded) and all(abs(value - optimum) <= slack for value in recorded)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    """Replace a table in one step."""
+    draft = path.with_suffix(".csv.part")
+    with draft.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([columns, *(_cells(row, columns) for row in rows)])
+    draft.replace(path)
+
+
+def _cells(row: Row, columns: Sequence[str]) -> list[Any]:
+    return [_inert(value) if isinstance(value, str) else value for value in map(row.get, columns)]
 
 
 def _inert(text: str) -> str:

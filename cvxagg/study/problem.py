@@ -30,8 +30,9 @@ class Problem:
     seed : int
         Seeds `rng`.
     optimum : float, optional
-        The optimal objective on record. A study certifies the optimum itself, and refuses the problem if
-        the two disagree, since it is then not the instance that was recorded.
+        The optimal objective on record: ``inf`` if the problem is infeasible, and ``-inf`` if the objective
+        keeps falling as the weights run off. A study refuses the problem if the record proves false, since it
+        is then not the instance that was recorded.
     """
 
     name: str

@@ -1,25 +1,22 @@
-"""The rows of a study, and the statistics that sum them up."""
+"""The rows of a study, and the tables and figures that it gives."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from cvxagg.inputs import Array
+from cvxagg.study import summaries
 from cvxagg.study.journal import Row
-from cvxagg.tables import Table
+from cvxagg.study.latex import PaperTable
+from cvxagg.study.reference import error_of
+from cvxagg.study.scores import Scores, seconds_of
 
 if TYPE_CHECKING:
     import polars
     from matplotlib.figure import Figure
 
-TOLERANCES = (1e-2, 1e-4, 1e-6, 1e-8)
 USUAL_TOLERANCE = 1e-4
-SHIFT = 0.01  # Seconds. The customary shift of ten seconds would make every time here look the same.
 
 _KINDS = (
     (str, "problem contestant solver route formulation options"),
@@ -33,58 +30,22 @@ _KINDS = (
     (int, "n columns variables nonzeros equalities inequalities second_order_cones second_order_rows"),
     (int, "exponential_cones power_cones semidefinite_cones semidefinite_rows seed threads jobs"),
     (float, "time_limit memory_limit"),
-    (str, "versions machine message key"),
+    (str, "versions machine message key cones clock"),
+    (float, "tolerance cpu_seconds compile_cpu_seconds"),
+    (int, "threads_used"),
+    (float, "bound unit"),
+    (str, "found_by alarm expected"),
+    (bool, "detected superseded"),
 )
 COLUMNS: dict[str, type] = {name: kind for kind, names in _KINDS for name in names.split()}
-
-
-@dataclass(frozen=True)
-class Scores:
-    """The repeats of each pair, condensed. Arrays have a row per problem and a column per contestant."""
-
-    problems: Sequence[Row]  # The first row of each.
-    contestants: Sequence[str]
-    seconds: Array  # The median; infinite unless every repeat finished.
-    error: Array  # The worst; infinite without an answer.
-    supported: np.ndarray
-    claimed: np.ndarray  # Whether the contestant said "optimal".
-    time_limit: float
-
-    def solved(self, tolerance: float) -> np.ndarray:
-        return self.error <= tolerance
-
-    def false_claims(self, tolerance: float) -> np.ndarray:
-        return self.claimed & ~self.solved(tolerance)
-
-    def times(self, tolerance: float) -> Array:
-        """Seconds to reach `tolerance`, which are infinite for a failure."""
-        return np.where(self.solved(tolerance), self.seconds, np.inf)
-
-    def ratios(self, tolerance: float) -> list[Array]:
-        """For each contestant, its time over the best on each problem that it supports, in rising order."""
-        times = self.times(tolerance)
-        best = np.min(times, axis=1, keepdims=True, initial=np.finfo(float).max)
-        return [
-            np.sort(ratio[taken]) for ratio, taken in zip((times / best).T, self.supported.T, strict=True)
-        ]
-
-    @property
-    def shared(self) -> np.ndarray:
-        """Which problems every contestant supports, leaving aside a contestant that supports none."""
-        return np.asarray(self.supported[:, self.supported.any(axis=0)].all(axis=1))
-
-    def mean_seconds(self, tolerance: float) -> list[float | None]:
-        """Shifted geometric means over the shared problems, where a failure costs the time limit."""
-        logs = np.log(np.minimum(self.times(tolerance), self.time_limit)[self.shared] + SHIFT)
-        return [
-            float(np.exp(column.mean()) - SHIFT) if len(column) and taken.any() else None
-            for column, taken in zip(logs.T, self.supported.T, strict=True)
-        ]
+TRACE_COLUMNS = "problem", "contestant", "iteration", "seconds", "error"
 
 
 @dataclass(frozen=True, repr=False)
 class Study:
-    """What `compare` found.
+    """What `compare` found. Each table has ``to_latex()``, and each figure ``savefig("name.pdf")``.
+
+    A `tolerance` is the error that counts as solved. ``compiling=False`` leaves cvxpy's time out.
 
     Attributes
     ----------
@@ -97,86 +58,96 @@ class Study:
     rows: Sequence[Row]
     resumed: int = 0
 
+    def __post_init__(self) -> None:  # Rows that an earlier version stored have fewer columns.
+        object.__setattr__(self, "rows", [dict.fromkeys(COLUMNS) | row for row in self.rows])
+
     def frame(self) -> "polars.DataFrame":
         """The rows as a polars frame."""
         import polars
 
-        return polars.DataFrame(list(self.rows), schema=COLUMNS)
+        return polars.DataFrame([[row[name] for name in COLUMNS] for row in self.rows], COLUMNS, orient="row")
+
+    @cached_property
+    def traces(self) -> list[Row]:
+        """The rows of traces.csv: the error at some iterations of a run, and the solver's seconds."""
+        points = []
+        for row in self.rows:
+            if row.get("trace") and row["expected"] == "optimum":
+                trace = [(k, seconds, error_of(row, *measures)) for k, seconds, *measures in row["trace"]]
+                if row["error"] is not None and (row["iterations"] or 0) > trace[-1][0]:
+                    trace.append((row["iterations"], seconds_of(row, row["clock"], False), row["error"]))
+                # A solver's points come from separate solves. Noise only adds time, so the least stands.
+                points += [
+                    {"problem": row["problem"], "contestant": row["contestant"], "iteration": k}
+                    | {"seconds": min(point[1] for point in trace[position:]), "error": error}
+                    for position, (k, _, error) in enumerate(trace)
+                ]
+        return points
 
     @cached_property
     def scores(self) -> Scores:
-        """Times and errors by problem and contestant. A bad problem counts for nobody."""
-        pairs: dict[str, dict[str, list[Row]]] = {}
-        for row in self.rows:
-            if row["outcome"] != "bad problem":
-                pairs.setdefault(row["problem"], {}).setdefault(row["contestant"], []).append(row)
-        names = list(dict.fromkeys(row["contestant"] for row in self.rows))
+        """Times and errors by problem and contestant, from which the tables and figures are made."""
+        return Scores(self.rows)
 
-        def each(statistic: Any, kind: type) -> np.ndarray:
-            values = [[statistic(runs.get(name, [])) for name in names] for runs in pairs.values()]
-            return np.array(values, dtype=kind).reshape(len(pairs), len(names))
+    @cached_property
+    def _without_compiling(self) -> Scores:
+        return Scores(self.rows, compiling=False)
 
-        def numbers(runs: list[Row], column: str) -> list[float]:
-            values = [run[column] for run in runs]
-            return values if values and None not in values else [np.inf]
+    def _scores(self, compiling: bool) -> Scores:
+        return self.scores if compiling else self._without_compiling
 
-        return Scores(
-            [next(iter(runs.values()))[0] for runs in pairs.values()],
-            names,
-            each(lambda runs: np.median(numbers(runs, "seconds")), float),
-            each(lambda runs: max(numbers(runs, "error")), float),
-            each(lambda runs: any(run["outcome"] != "unsupported" for run in runs), bool),
-            each(lambda runs: bool(runs) and all(run["status"] == "optimal" for run in runs), bool),
-            self.rows[0]["time_limit"],
-        )
-
-    def summary(self, tolerance: float = USUAL_TOLERANCE) -> Table:
+    def summary(self, tolerance: float = USUAL_TOLERANCE, compiling: bool = True) -> PaperTable:
         """For each contestant: the problems solved to `tolerance`, the false claims, and the mean time."""
-        scores = self.scores
-        means = scores.mean_seconds(tolerance)
-        best = min(filter(None, means), default=1.0)
-        flags = scores.supported, scores.solved(tolerance), scores.claimed, scores.false_claims(tolerance)
-        rows = [
-            [
-                name,
-                *(int(flag[:, j].sum()) for flag in flags),
-                *_rounded(mean and 1e3 * mean, mean and mean / best),
-            ]
-            for j, (name, mean) in enumerate(zip(scores.contestants, means, strict=True))
-        ]
-        header = ["contestant", "supported", "solved", "said optimal", "falsely", "mean ms", "relative"]
-        method = (
-            f"Geometric means, shifted by {1e3 * SHIFT:g} ms, over the {scores.shared.sum()} problems "
-            f"that all support. A failure costs {scores.time_limit:g} s."
-        )
-        count = len(scores.problems)
-        title = f"{count} problem{'s' * (count != 1)}, judged at a tolerance of {tolerance:.0e}"
-        return Table(title, header, rows, [method, *self.mishaps()])
+        return summaries.summary(self._scores(compiling), tolerance, self.mishaps())
+
+    def ranking(self, tolerance: float = USUAL_TOLERANCE, compiling: bool = True) -> PaperTable:
+        """In each class of cones, the contestants in order of their time to reach `tolerance`."""
+        return summaries.ranking(self._scores(compiling), tolerance)
+
+    def tables(self, tolerance: float = USUAL_TOLERANCE, compiling: bool = True) -> dict[str, PaperTable]:
+        """Every table: "summary", "ranking", "success", "claims", "detection", "timing" and "references"."""
+        scores = self._scores(compiling)
+        return {
+            "summary": self.summary(tolerance, compiling),
+            "ranking": self.ranking(tolerance, compiling),
+            "success": summaries.success(scores),
+            "claims": summaries.claims(scores),
+            "detection": summaries.detection(self.rows),
+            "timing": summaries.timing(scores),
+            "references": summaries.references(self.rows),
+        }
 
     def mishaps(self) -> list[str]:
-        """A line for each bad problem, and for each way in which a contestant's runs did not finish."""
-        bad = {row["problem"]: row["message"] for row in self.rows if row["outcome"] == "bad problem"}
-        failed = [
-            row for row in self.rows if row["outcome"] not in ("finished", "unsupported", "bad problem")
-        ]
-        example = {(row["contestant"], row["outcome"]): row for row in reversed(failed)}
-        lines = [f"{name} was not run: {message}" for name, message in bad.items()]
-        for (name, outcome), count in Counter((row["contestant"], row["outcome"]) for row in failed).items():
-            row, others = example[name, outcome], f" and {count - 1} more" * (count > 1)
-            lines.append(f"{name}: {outcome} on {row['problem']}{others} ({row['message'][:200]})")
-        return lines
+        """A line for each alarm, open bracket and bad problem, and each way in which runs did not finish."""
+        return summaries.mishaps(self.rows)
 
-    def plot(self, tolerance: float = USUAL_TOLERANCE) -> "Figure":
-        """The performance profile at `tolerance`, beside time against accuracy."""
-        from cvxagg.plots.study import plot_study
+    def plot(self, tolerance: float = USUAL_TOLERANCE, compiling: bool = True) -> "Figure":
+        """The performance profile of each class of cones at `tolerance`."""
+        from cvxagg.plots.study import plot_profiles
 
-        return plot_study(self.scores, tolerance)
+        return plot_profiles(self._scores(compiling), tolerance)
 
-    def plot_scaling(self) -> "Figure":
-        """Time against the number of rows, and against the number of columns."""
+    def plot_precision(self, compiling: bool = True) -> "Figure":
+        """Work–precision curves for each class of cones: error against time, as the tolerance tightens."""
+        from cvxagg.plots.study import plot_precision
+
+        return plot_precision(self._scores(compiling))
+
+    def plot_traces(self, problem: str | None = None) -> "Figure":
+        """Error against iterations and against time on one problem: by default, the first with a trace."""
+        from cvxagg.plots.study import plot_traces
+
+        if problem is None:
+            problem = self.traces[0]["problem"] if self.traces else ""
+        elif all(row["problem"] != problem for row in self.rows):
+            raise ValueError(f"the study has no problem named {problem!r}")
+        return plot_traces(self._scores(False), problem, [p for p in self.traces if p["problem"] == problem])
+
+    def plot_scaling(self, tolerance: float = USUAL_TOLERANCE, compiling: bool = True) -> "Figure":
+        """The time to reach `tolerance` against the number of rows, and against the number of columns."""
         from cvxagg.plots.study import plot_scaling
 
-        return plot_scaling(self.scores)
+        return plot_scaling(self._scores(compiling), tolerance)
 
     def write_report(self, path: str | PathLike[str]) -> None:
         """Write the report, one HTML file that needs nothing else."""
@@ -184,12 +155,16 @@ class Study:
 
         write_report(self, path)
 
+    def export(
+        self, folder: str | PathLike[str], tolerance: float = USUAL_TOLERANCE, compiling: bool = True
+    ) -> None:
+        """Write every table as LaTeX, and every figure as PDF."""
+        from cvxagg.study.report import export
+
+        export(self, folder, tolerance, compiling)
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
-
-
-def _rounded(*values: float | None) -> list[float | None]:
-    return [value and float(f"{value:.3g}") for value in values]

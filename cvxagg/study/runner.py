@@ -7,11 +7,11 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -21,36 +21,47 @@ from cvxagg.study import runs
 from cvxagg.study.contestant import Contestant
 from cvxagg.study.fingerprint import fingerprint
 from cvxagg.study.isolation import Sandbox
-from cvxagg.study.journal import Journal, Row
+from cvxagg.study.journal import Journal, Row, early_twins, same_instance, write_csv
+from cvxagg.study.judge import Evidence, unsolved
 from cvxagg.study.problem import Problem, load_problems
-from cvxagg.study.results import COLUMNS, Study
+from cvxagg.study.reference import judged, reference
+from cvxagg.study.results import COLUMNS, TRACE_COLUMNS, Study
 from cvxagg.study.shipping import dumps
 from cvxagg.study.suite import built_in
+
+SWEEP = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+QUICK_SWEEP = (1e-3, 1e-6, 1e-9)
+
+# With the fingerprints of the problem and the contestant, these columns make a run's key.
+_KEYED = "problem repeat clock threads jobs time_limit memory_limit versions machine"
+# After these, a tighter tolerance would fare no better.
+_HOPELESS = "unsupported", "timeout", "out of memory", "bad problem"
 
 _idle: dict[str, list[Sandbox]] = {}  # By the token of a study that is running in this process.
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """What is the same for every problem. `marks` are the contestants' fingerprints."""
+    """What is the same for every problem. An entrant is a contestant's settings, with fingerprints."""
 
-    contestants: Sequence[Contestant]
-    marks: Sequence[str]
+    entrants: Sequence[Sequence[tuple[Contestant, str]]]
     repeats: int
     time_limit: float
     memory_limit: float | None
     threads: int
     jobs: int
+    clock: str
+    traces: bool
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def settings(self) -> Row:
         memory = self.memory_limit or round(psutil.virtual_memory().total / 2 / max(self.jobs, 1), -8) / 1e6
         limits = {"time_limit": float(self.time_limit), "memory_limit": float(memory)}
-        return limits | {"threads": self.threads, "jobs": self.jobs}
+        return limits | {"threads": self.threads, "jobs": self.jobs, "clock": self.clock}
 
     def sandbox(self) -> Sandbox:
-        prepare = functools.partial(runs.prepare, self.contestants)
-        return Sandbox(self.time_limit, self.settings()["memory_limit"], self.threads, prepare)
+        prepare = functools.partial(runs.prepare, [settings[0][0] for settings in self.entrants])
+        return Sandbox(self.time_limit, self.settings()["memory_limit"], self.threads, prepare, self.clock)
 
 
 def compare(
@@ -59,6 +70,9 @@ def compare(
     *,
     out: str | PathLike[str] | None = None,
     quick: bool = False,
+    sweep: bool | Iterable[float] = False,
+    traces: bool = True,
+    clock: Literal["wall", "cpu"] = "wall",
     repeats: int | None = None,
     time_limit: float | None = None,
     memory_limit: float | None = None,
@@ -75,9 +89,17 @@ def compare(
     contestants : list of Contestant
         A solver's name or a function stands for ``Contestant(that)``.
     out : path, optional
-        The folder for results.csv and report.html. Runs that it already holds are not made again.
+        The folder for results.csv, traces.csv, report.html, and the tables and figures in paper/. Runs that
+        it already holds are not made again.
     quick : bool
         The small suite, one repeat and a limit of 2 seconds, unless those are given.
+    sweep : bool or list of float
+        Run each contestant at each of these tolerances of its own. True is 1e-2, 1e-4 and so on to 1e-10.
+    traces : bool
+        Follow the error through each contestant's first run at its tightest tolerance. For a cvxpy solver
+        that costs about two more solves.
+    clock : {"wall", "cpu"}
+        Which time is limited and compared. Both are recorded. On a busy machine, CPU time is the steadier.
     repeats : int, default 3
         A run that does not finish is not repeated.
     time_limit : float, default 20
@@ -103,6 +125,12 @@ def compare(
     entrants = [entry if isinstance(entry, Contestant) else Contestant(entry) for entry in contestants]
     repeats = (1 if quick else 3) if repeats is None else repeats
     time_limit = (2.0 if quick else 20.0) if time_limit is None else time_limit
+    if clock not in ("wall", "cpu"):
+        raise ValueError(f'clock must be "wall" or "cpu", not {clock!r}')
+    if not isinstance(sweep, Iterable | bool):
+        raise ValueError(f"sweep must be True or a list of tolerances, not {sweep!r}")
+    tolerances = tuple(sweep) if isinstance(sweep, Iterable) else (QUICK_SWEEP if quick else SWEEP) * sweep
+    swept = [[(setting, _mark(setting)) for setting in entry.swept(tolerances)] for entry in entrants]
     _check(
         chosen, entrants, repeats=repeats, time_limit=time_limit, memory_limit=memory_limit, threads=threads
     )
@@ -111,9 +139,7 @@ def compare(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         journal = stack.enter_context(Journal(folder, list(COLUMNS)))
         jobs = _jobs(stack, n_jobs, scheduler)
-        plan = _Plan(
-            entrants, list(map(fingerprint, entrants)), repeats, time_limit, memory_limit, threads, jobs
-        )
+        plan = _Plan(swept, repeats, time_limit, memory_limit, threads, jobs, clock, traces)
         work = [(problem, plan, journal.known.get(problem.name, {})) for problem in chosen]
         # A sandbox takes a second to start, so work in this process shares those that are idle.
         idle = _idle[plan.token] = [stack.enter_context(plan.sandbox()) for _ in range(jobs)]
@@ -126,15 +152,26 @@ def compare(
 
             parallel = Parallel(n_jobs or -1, prefer="threads", batch_size=1, return_as="generator_unordered")
             batches = stack.enter_context(closing(parallel(delayed(_batch)(dumps(item)) for item in work)))
+        found: dict[str, list[Row]] = {problem.name: [] for problem in chosen}
         for row in chain.from_iterable(track(batches, "Problems", len(work))):
-            journal.add(row)
-        place = {problem.name: position for position, problem in enumerate(chosen)}
-        journal.rows.sort(key=lambda row: place[row["problem"]])
+            found[row["problem"]].append(row)
+            journal.add(judged(row, reference(found[row["problem"]])))
+        # A later contestant may have found a better point, so every row is judged again.
+        references = {name: reference(rows) for name, rows in found.items()}
+        journal.rows = [judged(row, references[name]) for name, rows in found.items() for row in rows]
         journal.show()
     study = Study(journal.rows, resumed=sum(row["key"] is not None for row in journal.rows) - journal.fresh)
     if out is not None:
+        write_csv(folder / "traces.csv", TRACE_COLUMNS, study.traces)
         study.write_report(folder / "report.html")
+        study.export(folder / "paper")
     return study
+
+
+def _mark(contestant: Contestant) -> str:
+    """A contestant's fingerprint. For cvxagg's own routes, that covers cvxagg's source."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py")) if contestant.route != "conic" else []
+    return fingerprint(contestant, [file.read_text("utf-8") for file in files])
 
 
 def _check(problems: Sequence[Problem], contestants: Sequence[Contestant], **settings: Any) -> None:
@@ -179,20 +216,47 @@ def _rows(problem: Problem, plan: _Plan, known: dict[str, Row], sandbox: Sandbox
     """One problem's rows, as they become ready. Those in `known` are not run again."""
     common = dict.fromkeys(COLUMNS) | {"problem": problem.name, "seed": problem.seed} | plan.settings()
     built = sandbox.call(runs.build, problem)
-    certify = functools.cache(lambda: sandbox.call(runs.certify, built.value.model, problem.optimum))
-    for contestant, mark in zip(plan.contestants, plan.marks, strict=True):
-        start = common | runs.describe(contestant) | (built.value.facts if built.value else {})
-        for repeat in range(1, int(plan.repeats) + 1):
-            row = start | {"repeat": repeat}
-            key = built.value and fingerprint(row, mark, built.value.mark, problem.optimum)
-            if key in known:
-                row = known[key]
-            elif fault := (built.message or certify().message):
-                row |= {"outcome": "bad problem", "message": fault}
-            else:
-                ending = sandbox.call(runs.run, built.value.model, contestant, certify().value)
-                row |= {"key": key, "outcome": ending.outcome, "message": ending.message or None}
-                row |= ending.value or {}
-            yield row
-            if row["outcome"] != "finished":
+    common |= built.value.facts if built.value else {}
+
+    @functools.cache
+    def own() -> Evidence:
+        ending = sandbox.call(runs.certify, built.value.model, problem.optimum)
+        return ending.value or unsolved(problem.optimum, f"{ending.outcome}: {ending.message}")
+
+    def one(contestant: Contestant, mark: str, repeat: int, traced: bool) -> Row:
+        row: Row = common | runs.describe(contestant) | {"repeat": repeat}
+        if built.message:
+            return row | {"outcome": "bad problem", "message": built.message}
+        key = fingerprint(
+            [row[name] for name in _KEYED.split()], mark, built.value.mark, problem.optimum, traced
+        )
+        if key in known:
+            return known[key]
+        if own().fault:
+            return row | {"outcome": "bad problem", "message": own().fault}
+        row["evidence"] = asdict(own())
+        if row["route"] == "conic" and contestant.tolerance is None and plan.clock == "wall":
+            for early in early_twins(row, known.values()):
+                if same_instance(early, known.values(), own().upper, row["unit"]):
+                    return row | early
+        ending = sandbox.call(runs.run, built.value.model, contestant, own(), traced)
+        row |= {"key": key, "outcome": ending.outcome, "message": ending.message or None}
+        row |= ending.value or {}
+        if "trace" in row and plan.clock == "cpu":  # Iterates come with the time on the wall.
+            row["trace"] = [
+                [k, t * row["cpu_seconds"] / row["seconds"], *rest] for k, t, *rest in row["trace"]
+            ]
+        if traced and contestant.controls.iterations and row["iterations"] and row["objective"] is not None:
+            ending = sandbox.call(runs.replay, built.value.model, contestant, row["iterations"], plan.clock)
+            row["trace"] = ending.value or []
+        return row
+
+    for settings in plan.entrants:
+        for contestant, mark in settings:
+            for repeat in range(1, int(plan.repeats) + 1):
+                row = one(contestant, mark, repeat, plan.traces and repeat == 1 and mark == settings[-1][1])
+                yield row
+                if row["outcome"] != "finished":
+                    break
+            if row["outcome"] in _HOPELESS:
                 break

@@ -1,4 +1,4 @@
-"""What a study does inside its sandbox: build a problem, certify its optimum, and make and judge one run."""
+"""What a study does inside its sandbox: build a problem, bound its optimum, and make and measure one run."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib import import_module, metadata
 from typing import Any
@@ -18,20 +18,22 @@ from cvxpy.lin_ops.lin_utils import ID_COUNTER
 import cvxagg
 from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import Ball
-from cvxagg.inputs import as_floats
-from cvxagg.model import Fit, Model
-from cvxagg.solvers.native import UnsupportedError
+from cvxagg.model import Model
+from cvxagg.solvers.native import UnsupportedError, cone_class
+from cvxagg.study import judge
 from cvxagg.study.contestant import Attempt, Contestant
 from cvxagg.study.fingerprint import fingerprint
 from cvxagg.study.generators import synthetic
 from cvxagg.study.isolation import measured
+from cvxagg.study.iterates import Iterate, stops
 from cvxagg.study.journal import Row
+from cvxagg.study.judge import Evidence
 from cvxagg.study.problem import Problem
+from cvxagg.study.scores import seconds_of
 from cvxagg.study.shipping import dumps
 from cvxagg.threads import single_blas
 
-_REFERENCE_TOL = 1e-11  # Well below the tightest tolerance at which runs are judged.
-_RECORD_TOL = 1e-9
+_SAMPLE_ROWS = 50  # Enough to show which cones a problem needs, however large it is.
 # cvxpy tells variables apart by a counter of its own in each process. Stepping it keeps the variables and
 # parameters that arrive in a pickle from being confused with new ones.
 _ID_STEP = 2**28
@@ -41,6 +43,7 @@ _PACKAGES = {
     "SCIP": "pyscipopt",
     "GLPK": "cvxopt",
     "COPT": "coptpy",
+    "PROXQP": "proxsuite",
 }
 
 
@@ -87,6 +90,7 @@ def describe(contestant: Contestant) -> Row:
         "route": "function" if own else contestant.route,
         "formulation": contestant.formulation if contestant.route == "conic" and not own else None,
         "options": json.dumps(dict(contestant.options), default=lambda value: type(value).__name__),
+        "tolerance": contestant.asked,
         "versions": _versions(contestant.solver if isinstance(contestant.solver, str) else "CLARABEL"),
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
     }
@@ -101,9 +105,12 @@ def build(problem: Problem) -> Built:
     contents = rows.F, rows.y, rows.weight, rows.offset, program.linear, program.intercept, program.total
     # An address in the set's description would differ from one study to the next.
     described = " ".join(re.sub(r" at 0x\w+", "", repr(model.constraint)).split())
-    facts = {"family": model.family.name, "constraint": described[:80]}
+    facts: Row = {"family": model.family.name, "constraint": described[:80]}
     mark = fingerprint(_plain(contents), model.family, _plain(vars(form).values()))
-    return Built(pickled, mark, facts | {"n": n, "columns": columns})
+    facts |= {"n": n, "columns": columns, "unit": float(program.null)}
+    with suppress(Exception):  # A loss of the user's own need not have a conic form.
+        facts["cones"] = cone_class(model.take(np.arange(min(n, _SAMPLE_ROWS))).to_cvxpy()[0])
+    return Built(pickled, mark, facts)
 
 
 def _plain(values: Any) -> list[Any]:
@@ -116,44 +123,49 @@ def _unpickle(model: bytes) -> Model:
     return pickle.loads(model)
 
 
-def certify(pickled: bytes, recorded: float | None) -> Fit:
-    """The optimum, with a gap far below any tolerance if rounding allows. It must agree with the record."""
-    model = _unpickle(pickled)
+def certify(pickled: bytes, recorded: float | None) -> Evidence:
+    return judge.certify(_unpickle(pickled), recorded)
+
+
+def run(pickled: bytes, contestant: Contestant, own: Evidence, traced: bool) -> Row:
+    """One timed attempt, measured on a second copy of the model, which the contestant cannot have changed."""
     try:
-        best = model.solve(tol=_REFERENCE_TOL)
-    except ConvergenceError:
-        best = model.solve()
-    slack = best.gap + _RECORD_TOL * max(model.program.null, abs(best.objective))
-    if recorded is not None and not abs(recorded - best.objective) <= slack:
-        raise ValueError(f"its optimum is on record as {recorded!r}, but is {best.objective!r}")
-    return best
+        row, attempt = _timed(pickled, contestant)
+    except UnsupportedError as error:
+        return {"outcome": "unsupported", "message": str(error)}
+    model = _unpickle(pickled)
+    row |= judge.measure(model, attempt, own)
+    if traced and attempt.iterates:
+        row["trace"] = _trace(model, attempt.iterates)
+    return row
 
 
-def run(pickled: bytes, contestant: Contestant, best: Fit) -> Row:
-    """One timed attempt, judged on a second copy of the model, which the contestant cannot have changed."""
+def _timed(pickled: bytes, contestant: Contestant) -> tuple[Row, Attempt]:
     model = _unpickle(pickled)
     if not callable(contestant.solver):
         _rehearse(contestant)
-    try:
-        seconds, megabytes, attempt = measured(lambda: contestant.attempt(model))
-    except UnsupportedError as error:
-        return {"outcome": "unsupported", "message": str(error)}
-    row = {"seconds": seconds, "solve_seconds": seconds, "peak_mb": megabytes} | attempt.report
+    usage, attempt = measured(lambda: contestant.attempt(model))
+    row = asdict(usage) | {"solve_seconds": usage.seconds} | attempt.report
     if "setup_seconds" in row:  # What is not the solver's work is writing, compiling and reading back.
-        row["compile_seconds"] = seconds - row["solve_seconds"] - (row["setup_seconds"] or 0.0)
-    return row | {"optimum": best.objective} | _verdict(_unpickle(pickled), attempt, best)
+        row["compile_seconds"] = usage.seconds - row["solve_seconds"] - (row["setup_seconds"] or 0.0)
+        row["compile_cpu_seconds"] = usage.cpu_seconds - row.pop("solver_cpu_seconds")
+    return row, attempt
 
 
-def _verdict(model: Model, attempt: Attempt, best: Fit) -> Row:
-    if attempt.weights is None or not np.isfinite(weights := as_floats(attempt.weights, "weights")).all():
-        return {}
-    check = model.check(weights, attempt.intercept, best=best)
-    # Weights just outside the set can beat the optimum. That is an error too, though it is no gap.
-    distance = max(check.gap, best.objective - best.gap - check.objective)
-    return {
-        "objective": float(check.objective),
-        "gap": float(check.gap),
-        "violation": float(check.violation),
-        "error": float(max(distance / model.program.null, check.violation)),
-        "proof": bool(check.proof),
-    }
+def replay(pickled: bytes, contestant: Contestant, iterations: int, clock: str) -> list[list[float]]:
+    """A trace for a solver that shows no iterates: solve again, and stop it part of the way."""
+    limit, iterates = contestant.controls.iterations, []
+    assert limit is not None
+    for count in stops(iterations):
+        row, attempt = _timed(pickled, replace(contestant, options={**contestant.options, limit: count}))
+        iterates.append(Iterate(count, seconds_of(row, clock, False), attempt.weights, attempt.intercept))
+    return _trace(_unpickle(pickled), iterates)
+
+
+def _trace(model: Model, iterates: Sequence[Iterate]) -> list[list[float]]:
+    """The number, seconds, objective and violation of each iterate that can be measured."""
+    points = []
+    for number, seconds, weights, intercept in iterates:
+        with suppress(ValueError, ConvergenceError):  # A trace is no reason to lose the run.
+            points.append([number, seconds, *judge.assess(model, weights, intercept)[:2]])
+    return points

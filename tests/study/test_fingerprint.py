@@ -70,3 +70,25 @@ def test_comments_places_and_processes_do_not_count(tmp_path):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert printed.strip() == of(SOURCE, tmp_path)
+
+
+def test_the_same_source_compiled_another_way_is_the_same(tmp_path):
+    """Python compiles a method call on an imported name differently, though the function's text is equal."""
+    function = "def solver(model):\n    return math.sqrt(2)\n"
+    assert of("import math\n" + function, tmp_path) == of("math = __import__('math')\n" + function, tmp_path)
+
+
+def test_source_counts_even_where_the_bytecode_is_the_same(tmp_path):
+    assert of("solver = lambda model: 2 * 3", tmp_path) != of("solver = lambda model: 6", tmp_path)
+
+
+def test_lambdas_on_one_line_are_told_apart(tmp_path):
+    line = "both = [lambda m: m + 1, lambda m: (lambda: m + 2)]\nsolver = "
+    assert of(line + "both[0]", tmp_path) == of("solver = lambda m: m+1", tmp_path)
+    assert len({of(line + choice, tmp_path) for choice in ("both[0]", "both[1]", "both[1](0)")}) == 3
+
+
+def test_a_file_edited_after_loading_does_not_speak_for_the_old_code(tmp_path):
+    (tmp_path / "entry.py").write_text("solver = lambda model: 1")
+    old = runpy.run_path(str(tmp_path / "entry.py"))["solver"]
+    assert of("solver = lambda model: 22", tmp_path) != fingerprint(old)

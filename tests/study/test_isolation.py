@@ -3,12 +3,13 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
 import pytest
 
-from cvxagg.study.isolation import Sandbox, measured
+from cvxagg.study.isolation import Ending, Sandbox, measured
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +33,50 @@ def test_time_and_memory_are_those_of_the_measured_part(sandbox):
         time.sleep(0.7)  # Longer than the limit, which does not cover it.
         return measured(lambda: np.ones(10_000_000).sum() + held[0])
 
-    seconds, megabytes, result = sandbox.call(work).value
-    assert result == 10_000_001 and 0 < seconds < 0.6 and 70 < megabytes < 100
+    usage, result = sandbox.call(work).value
+    assert result == 10_000_001 and 0 < usage.seconds < 0.6 and 70 < usage.peak_mb < 100
+
+
+def spin(seconds):
+    start = time.thread_time()
+    while time.thread_time() - start < seconds:
+        pass
+
+
+def test_cpu_time_and_threads_are_those_really_used():
+    def two_threads():
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(spin, [0.08, 0.08]))
+
+    with Sandbox(time_limit=0.3, memory_limit=400, threads=1, prepare=lambda: None, clock="cpu") as sandbox:
+        asleep, alone, together, endless = (
+            sandbox.call(measured, run)
+            for run in (lambda: time.sleep(0.4), lambda: spin(0.08), two_threads, lambda: spin(60))
+        )
+    assert asleep.value[0].seconds >= 0.4 and asleep.value[0].cpu_seconds < 0.05
+    assert alone.value[0].cpu_seconds >= 0.08 and together.value[0].cpu_seconds >= 0.16
+    assert [ending.value[0].threads_used for ending in (alone, together)] == [1, 2]
+    assert endless.outcome == "timeout"
+
+
+def test_a_crash_that_breaks_the_pipe_as_on_windows_stops_nothing():
+    def as_on_windows():
+        from multiprocessing.connection import Connection
+
+        receive, poll, waiting = Connection.recv, Connection.poll, []
+
+        def poll_or_break(self, timeout=0.0):
+            try:
+                waiting.extend([receive(self)] if poll(self, timeout) else [])
+            except EOFError:
+                raise BrokenPipeError(109, "The pipe has been ended") from None
+            return bool(waiting)
+
+        Connection.poll, Connection.recv = poll_or_break, lambda self: waiting.pop()
+
+    with Sandbox(time_limit=5, memory_limit=400, threads=1, prepare=as_on_windows) as sandbox:
+        assert sandbox.call(os._exit, 3) == Ending("crashed", message="exited with code 3")
+        assert sandbox.call(max, 1, 2).value == 2
 
 
 def hoard():

@@ -9,6 +9,8 @@ from cvxagg.study import load_problems
 from cvxagg.study.suite import built_in
 
 LIBRARY = load_problems(Path(__file__).parents[2] / "problems")
+SOLVABLE = [problem for problem in LIBRARY if np.isfinite(problem.optimum)]
+WITHOUT = [problem for problem in LIBRARY if np.isinf(problem.optimum)]
 
 
 def test_the_library_has_every_family_and_every_set():
@@ -20,7 +22,18 @@ def test_the_library_has_every_family_and_every_set():
     assert sets - used == {geometry.ConvexSet, geometry.SetLike}
 
 
-@pytest.mark.parametrize("problem", LIBRARY, ids=lambda problem: problem.name)
+@pytest.mark.parametrize("problem", WITHOUT, ids=lambda problem: problem.name)
+def test_each_problem_with_no_optimum_has_none(problem):
+    model = problem.model()
+    if problem.name == "unbounded-separated":
+        textbook, w = model.to_cvxpy()
+        w.value = 1e6 * np.r_[1, 1, np.zeros(8)]  # The loss is positive everywhere, yet this is as good as 0.
+        assert textbook.objective.value == pytest.approx(0, abs=1e-9)
+    else:
+        assert model.to_cvxpy()[0].solve(cp.CLARABEL) == problem.optimum
+
+
+@pytest.mark.parametrize("problem", SOLVABLE, ids=lambda problem: problem.name)
 def test_each_recorded_optimum_is_proven(problem):
     model = problem.model()
     fit, unit = model.solve(tol=1e-10), model.program.null

@@ -2,11 +2,13 @@
 
 import csv
 import shutil
+import subprocess
 
 import pytest
 from click.testing import CliRunner
 
 from cvxagg.cli import main
+from cvxagg.study.latex import PaperTable
 
 MARKUP = '</td></script><img src=x onerror="document.title=1"> $\\frac$ {{ 7*7 }}'
 PROBLEMS = f"""
@@ -32,9 +34,16 @@ def study(tmp_path_factory):
     (folder / "problems" / "_sizes.py").write_text("ROWS = 10, 100, 30")
     (folder / "entries.py").write_text(CONTESTANTS)
     arguments = [folder / "problems", "--quick", "--out", folder, "--contestants", folder / "entries.py"]
-    result = CliRunner().invoke(
-        main, ["compare", *map(str, arguments), "--solver", "scs:eps=1e-3,normalize=True"]
-    )
+    arguments += [
+        "--solver",
+        "scs:eps=1e-3,normalize=True",
+        "--sweep",
+        "--clock",
+        "cpu",
+        "--accuracy",
+        "1e-2",
+    ]
+    result = CliRunner().invoke(main, ["compare", *map(str, arguments)])
     assert result.exit_code == 0, result.output
     return folder, result.output
 
@@ -43,10 +52,32 @@ def test_the_command_writes_a_row_for_each_run_and_names_stay_text(study):
     folder, output = study
     with open(folder / "results.csv", newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    assert len(rows) == 10 and "10 runs" in output and "\x1b" not in output
-    assert (rows[1]["solver"], rows[1]["options"]) == ("SCS", '{"eps": 0.001, "normalize": true}')
-    assert [rows[6][name] for name in ("problem", "outcome")] == [MARKUP, "unsupported"]
-    assert rows[7]["exponential_cones"] == "20" and rows[-1]["problem"] == "'=1+1\\x1b[2J"
+    assert len(rows) == 18 and "18 runs" in output and "\x1b" not in output
+    assert [float(row["tolerance"]) for row in rows[:4]] == [1e-3, 1e-6, 1e-9, 1e-3]
+    assert (rows[3]["solver"], rows[3]["options"]) == ("SCS", '{"eps": 0.001, "normalize": true}')
+    assert [rows[12][name] for name in ("problem", "outcome")] == [MARKUP, "unsupported"]
+    assert rows[13]["exponential_cones"] == "20" and rows[-1]["problem"] == "'=1+1\\x1b[2J"
+    assert "'=1+1" in (folder / "traces.csv").read_text("utf-8")
+
+
+def test_the_tables_and_figures_go_into_a_paper(study, tmp_path):
+    paper = shutil.copytree(study[0] / "paper", tmp_path / "paper")
+    assert "1e-02" in (paper / "ranking.tex").read_text("utf-8")
+    figures = sorted(paper.glob("*.pdf"))
+    assert [file.stem for file in figures] == ["precision", "profiles", "scaling", "traces"]
+    assert all(b"/Type3" not in file.read_bytes() for file in figures)
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        pytest.skip("pdflatex and pdftotext are not both on the PATH")
+    names = [r"[1em] \input{secret} 50% & #1", "*a--b é γ"]
+    (paper / "names.tex").write_text(PaperTable("t\nx", ["name"], [[n] for n in names]).to_latex(), "utf-8")
+    body = [rf"\input{{{file.name}}}\par" for file in paper.glob("*.tex")]
+    body += [rf"\pdfximage{{{file.name}}}\pdfrefximage\pdflastximage\par" for file in figures]
+    (paper / "main.tex").write_text(
+        "\n".join([r"\documentclass{article}\begin{document}", *body, r"\end{document}"])
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "main"], cwd=paper, check=True, stdin=subprocess.DEVNULL)
+    text = subprocess.check_output(["pdftotext", "main.pdf", "-"], cwd=paper, encoding="utf-8")
+    assert names[0] in text and "*a--b" in text and "[U+03B3]" in text and r"$\frac$" in text
 
 
 def test_the_report_works_alone_in_a_browser(study, tmp_path):
@@ -63,12 +94,17 @@ def test_the_report_works_alone_in_a_browser(study, tmp_path):
         page.goto(address)
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert page.title() == "Solver study"
-        assert page.locator("#rates tbody td").first.text_content() == "_" + MARKUP
-        assert page.evaluate("Array.from(document.images, image => image.naturalWidth > 0)") == [True] * 5
+        assert page.locator("#success tbody td").first.text_content() == "_" + MARKUP
+        assert set(page.evaluate("Array.from(document.images, image => image.naturalWidth > 0)")) == {True}
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
         page.get_by_label("1e-08").check()
         assert page.locator(".view:visible img").get_attribute("alt").endswith("1e-08")
+        assert "without compiling" not in page.locator(".view:visible").text_content()
+        page.get_by_label("Leave out").check()
+        assert "without compiling" in page.locator(".view:visible").text_content()
+        page.select_option("#traced", index=3)
+        assert page.locator(".trace:visible").get_attribute("alt").endswith(MARKUP)
         page.fill("#filter", "SCS rows-")
         first_cells = page.locator("#runs tbody tr:visible td:first-child")
         assert first_cells.all_text_contents() == ["rows-10", "rows-100", "rows-30"]

@@ -32,7 +32,8 @@ def read(folder):
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr("cvxagg.study.Study.write_report", lambda self, path: None)
+    for name in "write_report", "export":
+        monkeypatch.setattr(f"cvxagg.study.Study.{name}", lambda self, path: None)
 
 
 def test_answers_are_judged_from_the_data_and_mishaps_stop_nothing():
@@ -90,7 +91,10 @@ def test_formulations_change_the_cones_and_not_the_answer():
         Problem("power", synthetic("gaussian", ca.Ball(1.5, 0.4), n, M, intercept=True, level=3), seed=1),
         Problem("tiny", synthetic("gaussian", ca.Simplex(), n, M, unit=1e-6)),
     ]
-    rows = {(row["problem"], row["contestant"]): row for row in compare(problems, field, repeats=1).rows}
+    rows = {
+        (row["problem"], row["contestant"]): row
+        for row in compare(problems, field, repeats=1, traces=False).rows
+    }
     raw, soc, cone, both, scs, osqp, osqp_steps, newton, limited, mistyped = (
         rows["power", c if isinstance(c, str) else c.name] for c in field
     )
@@ -113,13 +117,13 @@ def test_a_bad_problem_is_named_and_counts_for_nobody():
     radius = cp.Parameter(value=0.3)
     problems = [
         Problem("broken", lambda rng: 1 / 0),
-        Problem("empty", synthetic("gaussian", lambda w: [w >= 1, cp.sum(w) <= 1], 10, 3)),
+        Problem("not empty", least_squares, optimum=np.inf),
         Problem("misrecorded", least_squares, optimum=0.123),
         Problem("parameter", synthetic("gaussian", lambda w: [cp.norm1(w) <= radius], 10, 3)),
     ]
     study = compare(problems, "CLARABEL", repeats=1, n_jobs=2, threads=2)
     assert [row["outcome"] for row in study.rows] == ["bad problem"] * 3 + ["finished"]
-    for line, words in zip(study.mishaps(), ["ZeroDivisionError", "InfeasibleError", "0.123"], strict=True):
+    for line, words in zip(study.mishaps(), ["ZeroDivisionError", "as inf", "0.123"], strict=True):
         assert words in line
     assert study.summary()["supported"] == study.summary()["solved"] == [1]
 
@@ -139,7 +143,8 @@ def test_only_what_changed_is_run_again(tmp_path):
 
     first = run()
     changed = run(radius=0.9, scale=0.5)
-    assert [a == b for a, b in zip(first.rows, changed.rows, strict=True)] == [True, False, False, False]
+    same = [a["key"] == b["key"] for a, b in zip(first.rows, changed.rows, strict=True)]
+    assert same == [True, False, False, False]
     assert run(time_limit=19).resumed == 0
     again = run()
     assert again.rows == first.rows and again.resumed == 4
@@ -159,7 +164,7 @@ def logged(model):
         time.sleep(60)
     return np.full(3, 1 / 3)
 
-Study.write_report = lambda self, path: None
+Study.write_report = Study.export = lambda self, path: None
 problems = [Problem(f"p{n}", synthetic("gaussian", n=n, M=3)) for n in range(10, 14)]
 compare(problems, [logged], out=folder, repeats=2)
 """
@@ -210,6 +215,10 @@ P = Problem("p", least_squares)
         (lambda: Contestant(route="newton", formulation="soc"), "conic route"),
         (lambda: Contestant(route="fast"), "route"),
         (lambda: Contestant(None), "needs a solver"),
+        (lambda: compare(P, sweep=[1e-3, 0]), "between 0 and 1"),
+        (lambda: compare(P, sweep=1e-3), "list of tolerances"),
+        (lambda: compare(P, clock="sun"), "clock"),
+        (lambda: Contestant(exact, tolerance=1e-3), "tolerance_options"),
     ],
 )
 def test_bad_requests_are_refused(call, words):
