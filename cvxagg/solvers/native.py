@@ -9,6 +9,8 @@ from unittest.mock import patch
 import clarabel
 import cvxpy as cp
 import numpy as np
+from cvxpy.reductions.solvers import solving_chain
+from cvxpy.utilities.solver_context import SolverInfo
 
 
 class UnsupportedError(Exception):
@@ -49,7 +51,7 @@ def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any])
     """
     options = dict(options)
     verbose = options.pop("verbose", False)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), patch.object(solving_chain, "SolverInfo", _without_inferred_bounds):
         warnings.simplefilter("ignore")  # cvxpy's advice on accuracy and formulations; the caller judges.
         try:
             data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
@@ -85,6 +87,14 @@ def solve_natively(problem: cp.Problem, solver: str, options: Mapping[str, Any])
         "solver_cpu_seconds": spent_cpu,
         **sizes,
     }
+
+
+def _without_inferred_bounds(**solver: Any) -> SolverInfo:
+    """Keep cvxpy from bounding its auxiliary variables for the solvers that take bounds, such as HiGHS.
+
+    cvxpy 1.10 loses 0·∞ in working them out, and then fixes every hinge loss at 1. No solver is to blame.
+    """
+    return SolverInfo(**solver | {"supports_bounds": False})
 
 
 def cone_class(problem: cp.Problem) -> str:

@@ -104,16 +104,15 @@ def detection(rows: Sequence[Row]) -> PaperTable:
         cells: list[object] = [name]
         for kind in "infeasible", "unbounded":
             chosen = [runs for runs in problems.values() if runs[0]["expected"] == kind]
-            cells += [len(chosen), sum(all(run["detected"] for run in _tightest(runs)) for runs in chosen)]
-        claimed = (any(run["status"] == "optimal" for run in _tightest(runs)) for runs in problems.values())
+            cells += [len(chosen), sum(any(run["detected"] for run in runs) for runs in chosen)]
+        claimed = (runs[-1]["status"] == "optimal" for runs in problems.values())
         table.append([*cells, sum(claimed)])
     header = ["contestant", "infeasible", "said infeasible", "unbounded", "said unbounded", "said optimal"]
-    note = "Of the problems that each contestant supports, at the tightest tolerance that it was run at."
+    note = (
+        "Of the problems that each contestant supports. A finding counts at any of its tolerances, "
+        "and a claim of optimality only at the tightest."
+    )
     return PaperTable("Problems with no optimum", header, table, [note])
-
-
-def _tightest(runs: Sequence[Row]) -> list[Row]:
-    return [run for run in runs if run["tolerance"] == runs[-1]["tolerance"]]
 
 
 def timing(scores: Scores) -> PaperTable:

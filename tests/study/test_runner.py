@@ -12,6 +12,7 @@ import pytest
 from scipy.optimize import nnls
 
 import cvxagg as ca
+from cvxagg.solvers.native import CONTROLS
 from cvxagg.study import Contestant, Problem, UnsupportedError, compare, synthetic
 
 
@@ -231,3 +232,13 @@ def test_someone_elses_results_are_not_overwritten(tmp_path):
     with pytest.raises(ValueError, match="another folder"):
         compare(P, out=tmp_path)
     assert (tmp_path / "results.csv").read_text() == "precious"
+
+
+@pytest.mark.parametrize("solver", CONTROLS)
+def test_each_known_solver_takes_its_tolerances_and_gets_the_same_problem(solver):
+    if solver not in cp.installed_solvers():
+        pytest.skip(f"{solver} is not installed")
+    for family in "gaussian", "hinge":
+        model = synthetic(family, ca.Ball(1, 0.8), n=20, M=3)(np.random.default_rng(0))
+        attempt = Contestant(solver, tolerance=1e-7).attempt(model)
+        assert attempt.report["status"] == "optimal" and model.check(attempt.weights).gap < 1e-5
