@@ -1,7 +1,6 @@
 """`aggregate`, `Model` and `Fit`: validate once, pick a route, and report."""
 
 from cvxagg.model.fit import Fit
-from cvxagg.model.model import Check, Model
-from cvxagg.model.shortcut import aggregate
+from cvxagg.model.model import Check, Model, aggregate
 
 __all__ = ["Check", "Fit", "Model", "aggregate"]

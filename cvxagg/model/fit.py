@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxagg.geometry.base import ConvexSet, FunctionSet
 from cvxagg.inputs import Array
+from cvxagg.model.data import ChangedError
 from cvxagg.model.predictor import Predictor
 from cvxagg.routes.outcome import Event
 from cvxagg.tables import Table
@@ -45,8 +46,11 @@ class Fit(Predictor):
     history : tuple of Event
         Each step, and any conditioning, retry or polish.
     notes : tuple of str
-        What the summary says about clipped entries and identical columns.
+        What the summary says about gaps, floors and identical columns.
     names : tuple of str, or None
+    named_weights : dict
+    classes : tuple, or None
+        The labels of y, if it had any.
     constraint, penalty, model
         What was solved. A pickled fit drops the model, and a set or penalty that is the user's own code.
     """
@@ -67,16 +71,6 @@ class Fit(Predictor):
     penalty: Any = None
     checksum: int | None = None  # Of the set and the penalty, as they were compiled.
     model: "Model | None" = field(default=None)
-
-    @property
-    def predictor(self) -> Predictor:
-        """The part of the fit that predicts, as plain data."""
-        return Predictor(self.weights, self.intercept, self.family, self.scale, self.names, self.needs_offset)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The columns' names, or their numbers as text."""
-        return self.names or tuple(map(str, range(len(self.weights))))
 
     @cached_property
     def column_deviances(self) -> Array:
@@ -114,6 +108,8 @@ class Fit(Predictor):
         """Which constraints bind, with their multipliers, and why a column got no weight."""
         from cvxagg.workbench import explain
 
+        if self.model is not None:
+            self.model.data.refuse_changes()
         return explain(self)
 
     @property
@@ -128,7 +124,11 @@ class Fit(Predictor):
         return f"<Fit: {self._heading}; objective {self.objective:.6g}, {self._gap_text}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**self.__dict__, "column_deviances": self.column_deviances, "model": None, "penalty": None}
+        try:
+            deviances = self.column_deviances
+        except ChangedError:  # The weights still hold, and must not be lost.
+            deviances = np.full(len(self.weights), np.nan)
+        state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
         parts = self.constraint.parts() if self.constraint else []
         ours = all(
             type(part).__module__.startswith("cvxagg.") and not isinstance(part, FunctionSet)

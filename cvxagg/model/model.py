@@ -18,10 +18,10 @@ from cvxagg.inputs import Array, as_vector, refuse_reordered
 from cvxagg.lazy import cp
 from cvxagg.losses import Loss, as_loss
 from cvxagg.model.anatomy import Anatomy, describe, mathematics
-from cvxagg.model.data import Data, read_data, read_responses
+from cvxagg.model.data import Data, Options, read_data
 from cvxagg.model.fit import Fit
 from cvxagg.model.report import failure_message, make_fit
-from cvxagg.model.scales import refuse_means_as_theta
+from cvxagg.model.scales import FLOOR
 from cvxagg.routes.dispatch import solve
 from cvxagg.routes.outcome import Event, Outcome
 from cvxagg.routes.program import Program, known_design, make_program
@@ -58,9 +58,10 @@ class Model:
 
     Parameters
     ----------
-    F : array, data frame, SciPy sparse array or Dask array of shape (n, M)
+    F : array, data frame, dict, SciPy sparse array or Dask array of shape (n, M)
         The dictionary: a column for each predictor. It is never modified, and is not copied if it is float64.
     y : array of shape (n,)
+        Classes may be text labels.
     family : str or Loss
         "gaussian", "bernoulli", "poisson", "gamma" and so on, or an object such as ``Binomial(trials)``.
     constraint : ConvexSet or callable, default Simplex()
@@ -73,11 +74,16 @@ class Model:
         From w to a convex cvxpy scalar, which is added to the mean half deviance.
     scale : {"link", "mean"}, optional
         Whether F holds θ, or means to which the link is applied before mixing. Unset, it is "link", but a
-        dictionary over the simplex that plainly holds means is refused.
+        dictionary whose columns predict y as they stand, and so seem to be means, is refused.
     population : array of shape (N, M), optional
         The dictionary on rows that stand for the known design distribution.
     responses : {"draws", "means"}
         With "means", y may hold any mean of the family, such as a share or a rate, and not only a draw.
+    missing : {"raise", "fill", "drop"}
+        Whether a NaN in F is refused, is filled with the mean of its row's other columns, or drops its row.
+    floor : float
+        With ``scale="mean"``, a column that reaches an end of the range, such as a probability of 0, is kept
+        this share of the way from there to the mean response.
     """
 
     def __init__(
@@ -94,23 +100,14 @@ class Model:
         scale: Literal["link", "mean"] | None = None,
         population: Any = None,
         responses: Literal["draws", "means"] = "draws",
+        missing: Literal["raise", "fill", "drop"] = "raise",
+        floor: float = FLOOR,
     ) -> None:
         start, self.family = time.perf_counter(), as_loss(family)
-        if scale not in (None, "link", "mean"):
-            raise ValueError(f'scale must be "link" or "mean", not {scale!r}')
-        if responses not in ("draws", "means"):
-            raise ValueError(f'responses must be "draws" or "means", not {responses!r}')
-        if intercept not in (True, False):
-            raise ValueError(
-                f"intercept must be True or False, not {intercept!r}; a known constant is an offset"
-            )
-        if (self.family.vector or hasattr(self.family, "split")) and (intercept or offset is not None):
-            raise ValueError(f"{self.family.name} takes no intercept and no offset")
-        self.intercept, self.penalty, self._means = bool(intercept), penalty, responses == "means"
-        self.data = read_data(
-            F, y, self.family, sample_weight, offset, scale or "link", population, self._means
-        )
-        self.names, self.scale, self._scale_given = self.data.names, self.data.scale, scale is not None
+        options = Options(intercept, sample_weight, offset, scale, population, responses, missing, floor)
+        self.data = read_data(F, y, self.family, options)
+        self.intercept, self.penalty = bool(intercept), penalty
+        self.names, self.scale = self.data.names, self.data.scale
         self._use(Simplex() if constraint is None else constraint)
         self._seconds = time.perf_counter() - start
 
@@ -121,8 +118,6 @@ class Model:
                 refuse_reordered(value, f"{type(part).__name__}'s {field}", self.names)
         self._region = Region(self.constraint, self.penalty, self.shape[1])
         self._region.validate()
-        if not self._scale_given:
-            refuse_means_as_theta(self.data.rows, self.family, self._region)
         self._region_is_current = True
 
     def _derived(self, data: Data | None = None) -> Model:
@@ -158,10 +153,7 @@ class Model:
 
     def with_responses(self, y: Any) -> Model:
         """The same dictionary and set with other responses."""
-        y, _ = read_responses(y, self.family, self.shape[0], self.data.sample_weight, self._means)
-        data = replace(self.data, rows=replace(self.data.rows, y=y))
-        data.__dict__["twins"] = self.data.twins
-        return self._derived(data)
+        return self._derived(self.data.with_responses(y))
 
     def take(self, rows: Any) -> Model:
         """The same problem on some of the rows, given by number."""
@@ -169,6 +161,7 @@ class Model:
 
     def to_cvxpy(self) -> tuple[cp.Problem, cp.Variable]:
         """The textbook problem and its weights. The variables are named "w" and "intercept"."""
+        self.data.refuse_changes()
         return textbook(self.program)
 
     def describe(self) -> Anatomy:
@@ -211,6 +204,18 @@ class Model:
         ------
         InfeasibleError, NoOptimumError, ConvergenceError
         """
+        self.data.refuse_changes()
+        return self._solve(method, solver, solver_options, tol, start)
+
+    def _solve(
+        self,
+        method: str = "auto",
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        tol: float = 1e-8,
+        start: Fit | None = None,
+    ) -> Fit:
+        """`solve`, for a caller that knows F to be as it was read."""
         began = time.perf_counter() - self.__dict__.pop("_seconds", 0.0)
         if not self._region_is_current:  # The set's parameters may have changed since it was compiled.
             self._region = Region(self.constraint, self.penalty, self.shape[1])
@@ -242,6 +247,7 @@ class Model:
 
     def check(self, weights: Any, intercept: float | None = None, *, best: Fit | None = None) -> Check:
         """Judge weights from any source against this model's optimum: `best`, or else one found once."""
+        self.data.refuse_changes()
         refuse_reordered(weights, "weights", self.names)
         if self.intercept and intercept is None:
             raise ValueError("this model has an intercept, so check needs one")
@@ -252,10 +258,12 @@ class Model:
 
     def column_deviances(self) -> Array:
         """The mean deviance of each column used alone as θ, with the offset but no intercept."""
+        self.data.refuse_changes()
         return 2 * column_losses(self.data.rows, self.family) / self.data.total
 
     def row_deviances(self, fit: Fit) -> tuple[Array, Array]:
         """Each row's deviance under `fit`, infinite outside the domain, and each row's relative weight."""
+        self.data.refuse_changes()
         rows, weight = self.data.rows, self.data.sample_weight
         weight = np.ones(self.shape[0]) if weight is None else weight
         used = np.flatnonzero(fit.weights)
@@ -272,3 +280,54 @@ class Model:
         penalised = "" if self.penalty is None else ", with a penalty"
         n, size = self.shape
         return f"{self.family.name} over {self.constraint}{penalised}, {n:,} rows × {size:,} columns"
+
+
+def aggregate(
+    F: Any,
+    y: Any,
+    family: Loss | str = "gaussian",
+    constraint: SetLike | None = None,
+    *,
+    intercept: bool = False,
+    sample_weight: Any = None,
+    offset: Any = None,
+    penalty: Penalty | None = None,
+    scale: Literal["link", "mean"] | None = None,
+    population: Any = None,
+    responses: Literal["draws", "means"] = "draws",
+    missing: Literal["raise", "fill", "drop"] = "raise",
+    floor: float = FLOOR,
+    method: str = "auto",
+    solver: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
+    tol: float = 1e-8,
+) -> Fit:
+    """The weights in a convex set that give θ = F @ w the highest likelihood.
+
+    This is ``Model(...).solve(...)``: see `Model` for the data's options and `Model.solve` for the rest.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> aggregate([[1, 0], [0, 1], [1, 1]], [0.75, 0.25, 1]).weights
+    array([0.75, 0.25])
+    """
+    model = Model(
+        F,
+        y,
+        family,
+        constraint,
+        intercept=intercept,
+        sample_weight=sample_weight,
+        offset=offset,
+        penalty=penalty,
+        scale=scale,
+        population=population,
+        responses=responses,
+        missing=missing,
+        floor=floor,
+    )
+    return model._solve(method, solver, solver_options, tol)  # F cannot have changed since it was read.

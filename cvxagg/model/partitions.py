@@ -1,17 +1,25 @@
-"""Check data that lives in Dask. Each block gets the checks of a table in memory, on its own worker."""
+"""Data that lives in Dask. Each block is checked and predicted as a table in memory is, on its own worker."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import dask
+import dask.array as da
 import numpy as np
 
-from cvxagg.inputs import Names, RowsError, column_names
+from cvxagg.inputs import Array, Names, RowsError, column_names, listed
 from cvxagg.losses import Binomial, Loss
-from cvxagg.model.data import Data, read_data, split_densities
-from cvxagg.model.scales import to_link
+from cvxagg.model import data, scales
+from cvxagg.model.data import Data, Gaps, Options
 from cvxagg.rows.distributed import DaskRows, survey
+from cvxagg.rows.passes import column_squares
 from cvxagg.rows.sources import Block, as_source
+
+Method = Callable[[Any, Any], Array]
+
+_JUDGED_ROWS = 2000  # Enough to show what the columns mean.
 
 
 @dataclass(frozen=True)
@@ -20,68 +28,127 @@ class _Found:
 
     length: int
     fault: ValueError | None = None
-    used: int = 0  # Rows with some weight.
-    squares: Any = 0.0
-    clipped: int = 0
     heaviest: float = 0.0
     row_shape: tuple[int, ...] = ()
+    # The rest are sums over blocks.
+    used: int = 0  # Rows with some weight.
+    squares: Any = 0.0
+    clipped: Any = 0  # For each column.
+    ends: Any = 0  # For each column, the blocks in which it reaches an end of the range of means.
+    totals: Any = 0.0
+    filled: int = 0
+    dropped: int = 0
 
 
-def read_partitions(F: Any, y: Any, loss: Loss, weight: Any, offset: Any, scale: str, means: bool) -> Data:
+_SUMS = ("used", "squares", "clipped", "ends", "totals", "filled", "dropped")
+
+
+def read_partitions(F: Any, y: Any, loss: Loss, options: Options, classes: tuple[Any, ...] | None) -> Data:
     """`read_data` for a Dask array or frame. It reads every block once."""
-    names = column_names(F)
-    vectors = {"y": y, "sample_weight": weight, "offset": offset}
+    names, scale = column_names(F), options.scale or "link"
+    vectors = {"y": y, "sample_weight": options.sample_weight, "offset": options.offset}
+    options = options._replace(sample_weight=None, offset=None, population=None)  # The rest travel.
     if isinstance(loss, Binomial) and np.ndim(loss.trials):
         # The trials go to their blocks once. Left in the loss, they would travel with every pass.
         vectors["trials"], loss = loss.trials, replace(loss, trials=1)
     source = as_source(F, {name: vector for name, vector in vectors.items() if vector is not None})
-    found, sources = survey(source, partial(_check, loss, names, scale, means), _merge)
+    source = source.then(partial(_tidy, loss, options))
+    found, sources = survey(source, partial(_check, loss, names, options), _merge)
     if found.fault:
         raise found.fault
     if not found.used:
         raise ValueError(
             "F has no rows, or no row has any weight: one needs a sample_weight and trials above zero"
         )
-    whole, thinned, bare = (part.then(partial(_convert, loss, scale, found.heaviest)) for part in sources)
+    if loss.vector or classes or (options.scale is None and scales.can_mistake(loss)):
+        few = sources[1] if sum(sources[1].lengths) >= _JUDGED_ROWS else sources[0]
+        blocks = few.then(partial(_every, max(sum(few.lengths) // _JUDGED_ROWS, 1))).lazy().to_delayed(False)
+        judge = partial(_judge, loss, options, names, classes)
+        if fault := dask.delayed(judge)(list(blocks)).compute(optimize_graph=False):
+            raise fault
+    read: dict[str, Any] = {}
+    if linked := scales.needs_link(loss, scale):
+        floor = scales.floor_for(loss, found.totals, options.floor)
+        is_floored = (found.ends > 0) & np.any(floor)
+        floored = tuple(np.flatnonzero(is_floored).tolist())
+        read = {"floor": floor, "floored": floored, "clipped": int(found.clipped[~is_floored].sum())}
+    convert = partial(_convert, loss, scale, found.heaviest)
+    whole, thinned, bare = (part.then(convert) for part in sources)
+    if read.get("floored"):
+        whole, thinned = (part.then(partial(_floored, loss, floor, floored)) for part in (whole, thinned))
+    weight = None
+    if vectors["sample_weight"] is not None or found.dropped:
+        weight = sources[2].then(lambda block: block["sample_weight"] / found.heaviest).lazy()
     weighted = weight is not None or loss.per_draw(np.zeros(1))[1] is not None
     rows: Any = replace(
-        DaskRows.of(whole, found.row_shape, weighted, offset is not None),
-        transform=partial(to_link, loss)
-        if scale == "mean" and y is not None and not loss.quadratic
-        else None,
+        DaskRows.of(whole, found.row_shape, weighted, vectors["offset"] is not None),
+        transform=partial(scales.to_link, loss) if linked else None,
         thinned=thinned,
         bare=None if y is None else bare,
     )
-    if weight is not None:
-        weight = sources[2].then(lambda block: block["sample_weight"] / found.heaviest).lazy()
-    return Data(rows, loss, names, scale, np.sqrt(found.squares / found.used), weight, found.clipped)
+    sizes = np.sqrt((column_squares(rows) if read.get("floored") else found.squares) / found.used)
+    gaps = Gaps(found.filled, found.dropped)
+    return Data(rows, loss, names, scale, sizes, weight, None, options, classes, gaps=gaps, **read)
 
 
 def _with_trials(loss: Any, trials: Any) -> Loss:
     return loss if trials is None else replace(loss, trials=trials)
 
 
-def _check(loss: Loss, names: Names | None, scale: str, means: bool, block: Block) -> _Found:
-    F, y, weight, offset, trials = map(block.get, ("F", "y", "sample_weight", "offset", "trials"))
+def _tidy(loss: Loss, options: Options, block: Block) -> Block:
+    """A block with its columns last and its gaps closed."""
+    F, weight = block["F"], block.get("sample_weight")
+    block = block | {"F": np.ascontiguousarray(F.transpose(0, 2, 1)) if loss.vector and F.ndim == 3 else F}
+    if options.missing == "raise":
+        return block
+    weight = np.ones(len(F)) if weight is None else weight
+    if not len(F):
+        return block | {"sample_weight": weight}
+    *closed, gaps = data.close_gaps(block["F"], block.get("y"), weight, block.get("offset"), loss, options)
+    counts = np.zeros((len(F), 2))  # Whatever is in a block has an entry for each row.
+    counts[0] = gaps
+    return dict(block, gaps=counts, **dict(zip(("F", "y", "sample_weight", "offset"), closed, strict=True)))
+
+
+def _check(loss: Loss, names: Names | None, options: Options, block: Block) -> _Found:
+    F, y, given, offset, trials = map(block.get, ("F", "y", "sample_weight", "offset", "trials"))
     if not (length := len(block["F"])):
         return _Found(0)
-    heaviest = 1.0 if weight is None else float(weight.max())
-    used = np.count_nonzero(
-        np.ones(length) * (1 if weight is None else weight) * (1 if trials is None else trials)
-    )
-    if not used:  # That is no fault in one block, and its values must still be sound.
+    weight, heaviest = given, 1.0 if given is None else float(given.max())
+    draws = np.ones(length) * (1 if given is None else given) * (1 if trials is None else trials)
+    if not (used := int(np.count_nonzero(draws))):  # That is no fault in one block, if its values are sound.
         weight, trials = None, trials if trials is None or trials.any() else trials + 1
-    if names:
-        import pandas
-
-        F = pandas.DataFrame(F, columns=list(names), copy=False)
     try:
-        data = read_data(F, y, _with_trials(loss, trials), weight, offset, scale, None, means)
+        F, _ = data.read_dictionary(F.transpose(0, 2, 1) if loss.vector and F.ndim == 3 else F, loss)
+        loss, options = _with_trials(loss, trials), options._replace(missing="raise")
+        read = data.read_rows(F, y, weight, offset, loss, options, names)
     except ValueError as fault:
         return _Found(length, fault)
-    return _Found(
-        length, None, int(used), used * data.sizes**2, data.clipped, heaviest, data.rows.F.shape[1:]
-    )
+    found = _Found(length, None, heaviest, F.shape[1:], used, used * read.sizes**2)
+    if "gaps" in block:
+        found = replace(found, filled=int(block["gaps"][0, 0]), dropped=int(block["gaps"][0, 1]))
+    if scales.needs_link(loss, options.scale):
+        clipped = scales.is_clipped(loss, F).reshape(-1, F.shape[-1]).sum(axis=0)
+        totals = scales.response_totals(loss, read.rows.y, draws, offset, F.shape[1])
+        found = replace(found, clipped=clipped, ends=1 * data.at_the_ends(F, draws, loss), totals=totals)
+    return found
+
+
+def _every(step: int, block: Block) -> Block:
+    return {name: values[::step].copy() for name, values in block.items() if values is not None}
+
+
+def _judge(loss: Loss, options: Options, names: Any, classes: Any, blocks: list[Block]) -> ValueError | None:
+    """What the columns mean is judged on one worker, from a few rows of every block."""
+    blocks = [block for block in blocks if len(block["F"])]
+    rows = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    y, draws = _with_trials(loss, rows.get("trials")).per_draw(rows.get("y", np.zeros(len(rows["F"]))))
+    weight = np.ones(len(y)) * rows.get("sample_weight", 1) * (1 if draws is None else draws)
+    try:
+        data.refuse_misreading(rows["F"], y, weight, rows.get("offset"), loss, options, names, classes)
+    except ValueError as fault:
+        return fault
+    return None
 
 
 def _merge(a: _Found, b: _Found) -> _Found:
@@ -89,20 +156,55 @@ def _merge(a: _Found, b: _Found) -> _Found:
     if isinstance(b.fault, RowsError):
         later = b.fault.rows + a.length
         if a.fault is None:
-            fault = RowsError(b.fault.problem, later)
+            fault = RowsError(b.fault.problem, later, b.fault.advice)
         elif isinstance(a.fault, RowsError) and a.fault.problem == b.fault.problem:
-            fault = RowsError(a.fault.problem, np.concatenate([a.fault.rows, later]))
-    sums = a.used + b.used, a.squares + b.squares, a.clipped + b.clipped
-    return _Found(a.length + b.length, fault, *sums, max(a.heaviest, b.heaviest), a.row_shape or b.row_shape)
+            fault = RowsError(a.fault.problem, np.concatenate([a.fault.rows, later]), a.fault.advice)
+    sums = {name: getattr(a, name) + getattr(b, name) for name in _SUMS}
+    return _Found(a.length + b.length, fault, max(a.heaviest, b.heaviest), a.row_shape or b.row_shape, **sums)
 
 
 def _convert(loss: Loss, scale: str, heaviest: float, block: Block) -> Block:
     """A checked block as the fields of a `Rows`. Nothing is stored, so this runs again in each pass."""
     F, y, weight = block["F"], block.get("y"), block.get("sample_weight")
     if y is None and len(F):
-        F, y = split_densities(F.astype(float, copy=False), loss, scale, "F", None)
+        F, y = data.split_densities(F.astype(float, copy=False), loss, scale, "F", None)
     y, draws = _with_trials(loss, block.get("trials")).per_draw(np.zeros(0) if y is None else y)
     if weight is not None:
         draws = weight / heaviest * (1 if draws is None else draws)
-    F = np.ascontiguousarray(F.transpose(0, 2, 1)) if loss.vector else F
     return {"F": F, "y": y, "weight": draws, "offset": block.get("offset")}
+
+
+def _floored(loss: Loss, floor: Any, floored: tuple[int, ...], block: Block) -> Block:
+    return block | {"F": scales.with_floor(loss, block["F"], floor, floored)} if len(block["F"]) else block
+
+
+def lazily(method: Method, F: Any, offset: Any) -> Any:
+    """``method(block, offset)`` for each block: a Dask series for a frame, and a Dask array for an array."""
+    if hasattr(F, "map_partitions"):
+        if np.ndim(offset) and not hasattr(offset, "map_partitions"):
+            raise ValueError("with a Dask frame, offset must be one number or a column of the same frame")
+        return F.map_partitions(partial(_on_partition, method), offset, meta=("prediction", float))
+    F = F.rechunk(dict.fromkeys(range(1, F.ndim), -1))
+    if np.ndim(offset):
+        if np.shape(offset) != F.shape[:1]:
+            raise ValueError(f"offset must have one value per row, but has shape {np.shape(offset)}")
+        offset = da.asarray(offset).rechunk(F.chunks[:1])
+    axes = "ijk"[: F.ndim]
+    out = axes.replace("j", "")
+    operands = F, axes, offset, "i" if np.ndim(offset) else None
+    return da.blockwise(
+        partial(_on_block, method), out, *operands, concatenate=True, meta=np.empty((0,) * len(out))
+    )
+
+
+def _on_block(method: Method, F: Any, offset: Any) -> Array:
+    try:
+        return method(F, offset) if len(F) else np.empty((0, *F.shape[2:]))
+    except RowsError as error:
+        raise ValueError(f"{error.problem}, at rows {listed(error.rows)} of one of its blocks") from None
+
+
+def _on_partition(method: Method, F: Any, offset: Any) -> Any:
+    import pandas
+
+    return pandas.Series(_on_block(method, F, offset), F.index, name="prediction")

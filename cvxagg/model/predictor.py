@@ -1,21 +1,35 @@
 """What is needed to predict: weights, and what they apply to. It holds no training data and no set."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.inputs import Array, Names, as_new_table, as_vector, refuse_misaligned, refuse_rows
-from cvxagg.losses import Binomial, Family, Loss
-from cvxagg.model.data import read_dictionary, read_offset, refuse_bad_entries, split_densities
-from cvxagg.model.scales import check_means, to_link
+from cvxagg import inputs
+from cvxagg.inputs import Array, Mask, Names, refuse_misaligned, refuse_rows
+from cvxagg.losses import Binomial, Hinge, LogScore, Loss
+from cvxagg.model import data, scales
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """θ = F @ weights + intercept + offset, with the link applied to F first if `scale` is "mean"."""
+    """θ = F @ weights + intercept + offset, with the link applied to F first if `scale` is "mean".
+
+    Attributes
+    ----------
+    floor, floored
+        With ``scale="mean"``, how far from the ends of their range some columns are kept, and their numbers.
+    missing : {"raise", "fill", "drop"}
+        What is done about gaps in new rows.
+    classes : tuple or None
+        The labels of y, in the order of their numbers. Of two, predictions are for the second.
+    needs_offset, needs_trials : bool
+        Whether the fit had an offset, and whether it had trials for each row that `family` no longer holds.
+    """
 
     weights: Array
     intercept: float
@@ -23,72 +37,190 @@ class Predictor:
     scale: str = "link"
     names: Names | None = None
     needs_offset: bool = False
+    floor: float | tuple[float, ...] = 0.0
+    floored: tuple[int, ...] = ()
+    missing: str = "raise"
+    classes: tuple[Any, ...] | None = None
+    needs_trials: bool = False
+
+    @property
+    def predictor(self) -> "Predictor":
+        """The part of a fit that predicts, as plain data."""
+        state = Predictor.__getstate__(self)
+        return Predictor(**{field.name: state.get(field.name, field.default) for field in fields(Predictor)})
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns' names, or their numbers as text."""
+        return self.names or tuple(map(str, range(len(self.weights))))
+
+    @property
+    def named_weights(self) -> dict[str, float]:
+        """Each column's weight, under its label."""
+        return dict(zip(self.labels, self.weights.tolist(), strict=True))
+
+    def theta(self, F: Any, offset: Any = None, *, missing: str | None = None, as_frame: bool = False) -> Any:
+        """θ for new rows. It takes what `predict` takes, and refuses a row outside the family's domain."""
+        if hasattr(F, "__dask_graph__"):
+            return self._lazily(Predictor.theta, F, offset, missing)
+        theta, _, usable = self._theta(F, offset, missing)
+        return self._laid_out(theta, usable, F if as_frame else None)
+
+    def predict(
+        self, F: Any, offset: Any = None, *, missing: str | None = None, as_frame: bool = False
+    ) -> Any:
+        """The mean of each new row, as an array. For the binomial, it is a probability.
+
+        Parameters
+        ----------
+        F : array, data frame or dict
+            Named columns are matched by name. A column of weight zero may have gaps.
+        offset : float or array, optional
+        missing : {"raise", "fill", "drop"}, optional
+            By default, as in the fit. A row that the fit would have dropped is predicted as NaN.
+        as_frame : bool
+            Give a series of F's own kind, with its index, or a frame with a column for each class.
+        """
+        family = self.family
+        if not (hasattr(family, "mean") or isinstance(family, LogScore | Hinge) or _aims_at_y(family)):
+            raise ValueError(
+                f"{family.name} is not least at θ = y, so θ is no prediction of y. Give it a method "
+                "mean(theta), or call theta(F) for θ itself"
+            )
+        if hasattr(F, "__dask_graph__"):
+            return self._lazily(Predictor.predict, F, offset, missing)
+        theta, divisor, usable = self._theta(F, offset, missing)
+        if divisor is not None:
+            with np.errstate(divide="ignore"):
+                theta = np.log(theta) + divisor
+        elif hasattr(family, "mean") and len(theta):
+            theta = family.mean(theta)
+        return self._laid_out(theta, usable, F if as_frame else None)
+
+    def deviance(self, F: Any, y: Any = None, offset: Any = None, trials: Any = None) -> Array:
+        """Twice the loss of each new row. A binomial fit with trials for each row needs the new rows' too."""
+        if trials is not None and not isinstance(self.family, Binomial):
+            raise ValueError(f"trials are for the binomial, not for {self.family.name}")
+        if trials is None and (self.needs_trials or np.ndim(getattr(self.family, "trials", 0))):
+            raise ValueError("this fit had trials for each row, so new rows need them too: pass trials=...")
+        F, y, offset, trials = map(data.in_memory, (F, y, offset, trials))
+        family = self.family if trials is None else Binomial(trials)
+        theta, divisor, usable = self._theta(F, offset, None)
+        known = np.ones(len(theta), bool) if usable is None else usable
+        if divisor is None:
+            refuse_misaligned(F=data.indexed(F), y=y, trials=trials)
+            y = inputs.as_codes(y, self.classes) if self.classes and inputs.labels_in(y) else y
+            y = inputs.as_vector(y, "y", len(known), check_finite=self.missing == "raise")
+            known = known & ~np.isnan(y)
+            y = np.where(known, y, 0.0 if isinstance(family, Binomial) else y[known.argmax()])
+            if known.any():
+                family.check(y)
+        else:
+            y = self._laid_out(divisor, usable)
+        with np.errstate(all="ignore"):
+            return np.where(known, family.deviance(self._laid_out(theta, usable), y), np.nan)
 
     def _table(self, F: Any) -> Any:
-        if not sp.issparse(F) and not self.family.vector:
-            finite = not hasattr(self.family, "split")
-            return as_new_table(F, "F", self.names, len(self.weights), check_finite=finite)
-        table, _ = read_dictionary(F, self.family)
+        if self.names and (given := inputs.column_names(F)) and given != self.names:
+            F = inputs.select(F, self.names, "F")
+        table, _ = data.read_dictionary(F, self.family, classes=self.classes)
         if table.shape[-1] != len(self.weights):
-            raise ValueError(f"F has {table.shape[-1]} columns, but the fit has {len(self.weights)}")
-        refuse_bad_entries(table, "F", None)
+            hint = " (pass a single row as [[...]])" if np.ndim(F) == 1 else ""
+            raise ValueError(f"F has {table.shape[-1]} columns, but the fit has {len(self.weights)}{hint}")
+        if self.family.vector and self.classes and table.shape[1] != len(self.classes):
+            raise ValueError(f"F has {table.shape[1]} classes, but the fit has {len(self.classes)}")
         return table
 
-    def _theta(self, F: Any, offset: Any) -> tuple[Array, Array | None]:
-        family, table, divisor = self.family, self._table(F), None
-        if hasattr(family, "split"):
-            table, divisor = split_densities(table, family, self.scale, "F", self.names)
-        elif self.scale == "mean" and not (family.quadratic and isinstance(family, Family)):
-            table = table.toarray() if sp.issparse(table) else table
-            check_means(family, table, "F", self.names)
-            table = to_link(family, table)
+    def _without_gaps(self, table: Any, missing: str) -> tuple[Any, Mask | None]:
+        """The table with sound numbers in its gaps, and which rows can be predicted, if not all."""
+        used = self.weights != 0
+        if sp.issparse(table):
+            return table if np.isfinite(table.data).all() else _with_zero_columns(table, ~used), None
+        if not np.isnan(table.min()):
+            return table, None
+        gaps = data.gaps_in(table)
+        blocked = gaps[:, used].any(axis=1)
+        if missing == "raise":
+            data.refuse_bad_entries(np.where(used & (table != -np.inf), table, 0), "F", self.names)
+        elif missing == "fill":
+            blocked &= gaps.all(axis=1)
+        table = data.fill_gaps(table, gaps, self.family, self.scale)
+        table[gaps.all(axis=1)] = 1.0
+        return table, ~blocked if blocked.any() else None
+
+    def _theta(self, F: Any, offset: Any, missing: str | None) -> tuple[Array, Array | None, Mask | None]:
+        """θ and the log score's divisor for the rows that can be predicted, and which those are."""
+        data.check_missing(missing := missing or self.missing)
+        family, divisor = self.family, None
+        table, usable = self._without_gaps(self._table(F), missing)
+        if isinstance(family, LogScore):
+            table, divisor = data.split_densities(table, family, self.scale, "F", self.names)
+        else:
+            data.refuse_bad_entries(table, "F", self.names)
+        if scales.needs_link(family, self.scale):
+            table = (table.toarray() if sp.issparse(table) else table).astype(float, copy=False)
+            scales.check_means(family, table, "F", self.names)
+            table = scales.to_link(family, scales.with_floor(family, table, self.floor, self.floored))
         theta = table @ self.weights + self.intercept
         if offset is not None:
-            refuse_misaligned(F=F, offset=offset)
-            theta += read_offset(offset, len(theta))
+            refuse_misaligned(F=data.indexed(F), offset=offset)
+            theta += data.read_offset(offset, len(theta), check_finite=missing == "raise")
+            if not np.isfinite(theta).all():
+                refuse_rows(np.isinf(theta), "offset has infinite values")
+                usable = ~np.isnan(theta) & (usable is None or usable)
         elif self.needs_offset:
             raise ValueError("this fit had an offset, so new rows need one too: pass offset=..., or offset=0")
         low, high = family.domain
         if low > -np.inf or high < np.inf:
             outside = (theta <= low) | (theta >= high) if divisor is None else theta < 0
-            refuse_rows(
-                outside, f"θ is outside {family.name}'s domain ({low:g}, {high:g}), so it has no mean"
-            )
-        return theta, divisor
+            problem = f"θ is outside {family.name}'s domain ({low:g}, {high:g}), so it has no mean"
+            refuse_rows(outside & (usable is None or usable), problem)
+        if usable is None:
+            return theta, divisor, None
+        return theta[usable], None if divisor is None else divisor[usable], usable
 
-    def _lazily(self, method: Any, F: Any, offset: Any) -> Any:
-        from cvxagg.model.lazy_predictions import lazily
+    def _laid_out(self, values: Array, usable: Mask | None, like: Any = None) -> Any:
+        """`values` with NaN for the rows that are not `usable`, in a series or a frame `like` this table."""
+        if usable is not None:
+            values, known = np.full((len(usable), *values.shape[1:]), np.nan), values
+            values[usable] = known
+        if like is None:
+            return values
+        labels = self.classes or range(values.shape[-1])
+        like = data.indexed(like) if isinstance(like, Mapping) else like
+        if hasattr(like, "iloc"):
+            pandas = sys.modules["pandas"]
+            if values.ndim == 1:
+                return pandas.Series(values, like.index, name="prediction")
+            return pandas.DataFrame(values, like.index, list(labels))
+        import narwhals
 
-        # A Fit's `predictor` leaves the model behind, which must not travel.
-        return lazily(partial(method, getattr(self, "predictor", self)), F, offset)
+        if not narwhals.dependencies.is_into_dataframe(like):
+            raise ValueError("as_frame=True needs F as a data frame, or as a dict of pandas objects")
+        library = narwhals.get_native_namespace(like)
+        return narwhals.new_series("prediction", values, backend=library).to_native()
 
-    def theta(self, F: Any, offset: Any = None) -> Array:
-        """θ for new rows. A frame's columns are matched by name; a row outside the domain is refused."""
-        if hasattr(F, "__dask_graph__"):
-            return self._lazily(Predictor.theta, F, offset)
-        return self._theta(F, offset)[0]
+    def _lazily(self, method: Any, F: Any, offset: Any, missing: str | None) -> Any:
+        from cvxagg.model.partitions import lazily
 
-    def predict(self, F: Any, offset: Any = None) -> Array:
-        """The mean of each new row: a probability for the binomial, and θ itself for a loss with no link."""
-        if hasattr(F, "__dask_graph__"):
-            return self._lazily(Predictor.predict, F, offset)
-        theta, divisor = self._theta(F, offset)
-        if divisor is not None:
-            with np.errstate(divide="ignore"):
-                return np.log(theta) + divisor
-        return self.family.mean(theta) if hasattr(self.family, "mean") else theta
+        return lazily(partial(method, self.predictor, missing=missing), F, offset)
 
-    def deviance(self, F: Any, y: Any = None, offset: Any = None, trials: Any = None) -> Array:
-        """Twice the loss of each new row. A binomial fit with trials for each row needs the new rows' too."""
-        family = self.family if trials is None else Binomial(trials)
-        if trials is not None and not isinstance(self.family, Binomial):
-            raise ValueError(f"trials are for the binomial, not for {self.family.name}")
-        if trials is None and np.ndim(getattr(family, "trials", 0)):
-            raise ValueError("this fit had trials for each row, so new rows need them too: pass trials=...")
-        theta, divisor = self._theta(F, offset)
-        if divisor is None:
-            refuse_misaligned(F=F, y=y)
-            y = as_vector(y, "y", len(theta))
-            family.check(y)
-        with np.errstate(all="ignore"):
-            return family.deviance(theta, y if divisor is None else divisor)
+    def __getstate__(self) -> dict[str, Any]:
+        if np.ndim(getattr(self.family, "trials", 0)):
+            return self.__dict__ | {"family": Binomial(1), "needs_trials": True}
+        return dict(self.__dict__)
+
+
+def _with_zero_columns(table: Any, columns: Mask) -> Any:
+    table = table.copy()
+    table.data[np.repeat(columns, np.diff(table.indptr))] = 0
+    return table
+
+
+def _aims_at_y(loss: Loss) -> bool:
+    """Whether the loss is least at θ = y, as the pinball loss is. Then θ predicts y as it stands."""
+    y = np.array([0.25, 1.0, 3.0])
+    with np.errstate(all="ignore"):
+        below, at, above = (loss.value(y + step, y) for step in (-0.01, 0.0, 0.01))
+        tried = np.isfinite(at) & (y >= loss.mean_range[0]) & (y <= loss.mean_range[1])
+    return bool(tried.any() and not (np.fmin(below, above) < at)[tried].any())

@@ -8,7 +8,6 @@ import numpy as np
 
 from cvxagg.inputs import listed
 from cvxagg.model.fit import Fit
-from cvxagg.model.scales import CLIP
 from cvxagg.model.twins import share_evenly
 from cvxagg.routes.outcome import Event, Outcome
 from cvxagg.rows.passes import Order, expand
@@ -20,9 +19,7 @@ if TYPE_CHECKING:
 def make_fit(model: "Model", outcome: Outcome, history: list[Event], began: float) -> Fit:
     data, region = model.data, model.program.region
     w = share_evenly(outcome.w, data.twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
-    notes = [f"{data.clipped:,} entries of F were clipped to {CLIP:g} from the end of their range."] * bool(
-        data.clipped
-    )
+    notes = data.notes
     for group in data.twins[:5]:
         columns = listed([data.names[j] for j in group] if data.names else group)
         split = (
@@ -40,9 +37,7 @@ def make_fit(model: "Model", outcome: Outcome, history: list[Event], began: floa
         w,
         float(outcome.intercept),
         model.family,
-        model.scale,
-        model.names,
-        data.rows.offset is not None,
+        **data.for_predictor,
         objective=float(outcome.objective),
         gap=float(outcome.gap),
         proof=bool(outcome.proof),

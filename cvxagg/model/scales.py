@@ -1,18 +1,15 @@
 """The two meanings that a dictionary can have: θ itself, or means that the link turns into θ."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.inputs import Array, Mask, Names, listed, named_columns, refuse_rows
-from cvxagg.losses import LogScore
-from cvxagg.routes.region import Region
-from cvxagg.rows.blocks import Rows
-from cvxagg.rows.passes import column_losses
+from cvxagg.inputs import Array, Mask, Names, named_columns, refuse_rows
+from cvxagg.losses import Gaussian, LogScore
 
+FLOOR = 0.03  # The default floor, as a share of the way from the end of the range to the mean response.
 CLIP = 1e-9  # A probability or a mean count is kept this far from the ends of its range.
 
 # The thresholds of the rule that tells means from θ.
@@ -26,29 +23,69 @@ _SIGNIFICANT = 3.0  # Standard errors.
 _ROUNDING = 0.03  # Probabilities that were saved with two decimals sum to one this closely.
 
 
-def _outside(family: Any, means: Array) -> np.ndarray:
-    low, high = family.mean_range
-    # An average of probabilities can round to just past 1.
-    return ((means <= low) if family.open_range else (means < low)) | (means > high * (1 + 1e-12))
+def needs_link(family: Any, scale: str | None) -> bool:
+    """Whether the columns must go through the link. The Gaussian's is the identity."""
+    return scale == "mean" and type(family) is not Gaussian and not isinstance(family, LogScore)
 
 
-def check_means(family: Any, means: Array, what: str, names: Names | None) -> int:
-    """Refuse entries that cannot be means of the family, and count those that will be clipped."""
+def check_means(family: Any, means: Array, what: str, names: Names | None) -> tuple[float, float]:
+    """Refuse entries that cannot be means of the family, and give the least and the greatest."""
     if not hasattr(family, "link"):
         raise ValueError(f'{family.name} has no link, so it cannot take scale="mean"')
     low, high = family.mean_range
-    extremes = np.array([means.min(), means.max()])
-    if _outside(family, extremes).any():
-        bad = _outside(family, means)
+
+    def outside(values: Any) -> Any:  # An average of probabilities can round to just past 1.
+        return ((values <= low) if family.open_range else (values < low)) | (values > high * (1 + 1e-12))
+
+    least, most = float(means.min()), float(means.max())
+    if outside(least) or outside(most):
+        bad = outside(means)
         columns = np.flatnonzero(bad.reshape(-1, bad.shape[-1]).any(axis=0))
-        labels = listed([names[j] for j in columns] if names else columns)
         kind = "probabilities from 0 to 1" if (low, high) == (0, 1) else f"means from {low:g} to {high:g}"
         kind = "means above 0" if family.open_range else kind
-        where = f"column{'s' * (len(columns) > 1)} {labels} of {what}"
+        where = f"{named_columns(columns, names)} of {what}"
         refuse_rows(bad, f'with scale="mean", {family.name} takes {kind}, but there are others in {where}')
-    if family.open_range or (extremes[0] >= low + CLIP and extremes[1] <= high - CLIP):
-        return 0
-    return int(np.count_nonzero(means < low + CLIP) + np.count_nonzero(means > high - CLIP))
+    return least, most
+
+
+def response_totals(family: Any, y: Array, weight: Array | None, offset: Array | None, classes: int) -> Array:
+    """Sums over rows, from which `floor_for` gets the mean response per unit of exposure, or each class's."""
+    weight = np.ones(len(y)) if weight is None else weight
+    if family.vector:
+        return np.append(np.bincount(y.astype(int), weight, classes), weight.sum())
+    exposed = offset is not None and family.mean_range[1] == np.inf and family.domain[1] == np.inf
+    return np.array([weight @ y, weight @ exposures(family, y, offset) if exposed else weight.sum()])
+
+
+def floor_for(family: Any, totals: Array, share: float) -> float | tuple[float, ...]:
+    """A `share` of the way from the nearest end of the range to the mean response, or to each class's."""
+    if family.vector:
+        return tuple((share * totals[:-1] / totals[-1]).tolist())
+    mean = totals[0] / totals[1]
+    room = min(mean - family.mean_range[0], family.mean_range[1] - mean)
+    return float(share * room) if room < np.inf and not family.open_range else 0.0
+
+
+def with_floor(family: Any, means: Array, floor: float | tuple[float, ...], floored: Sequence[int]) -> Array:
+    """`means`, with the `floored` columns kept `floor` away from the ends of the range.
+
+    A forest says 0 where it means "rarely". That would be an infinite θ, and one such row would decide its
+    weight. So a column that reaches an end in the fit is floored, on every row. On new rows, a count of zero
+    in any other column is raised to the floor too.
+    """
+    low, high = family.mean_range
+    if high == np.inf and floor and means.min() <= low:
+        means = np.where(means <= low, low + np.asarray(floor), means)
+    if not len(floored):
+        return means
+    margin = np.multiply.outer(floor, np.isin(np.arange(means.shape[-1]), floored))
+    return np.clip(means, low + margin, high - margin, dtype=float)
+
+
+def is_clipped(family: Any, means: Any) -> Any:
+    """Which means `to_link` moves."""
+    low, high = family.mean_range
+    return ((means < low + CLIP) | (means > high - CLIP)) & (not family.open_range)
 
 
 def to_link(family: Any, means: Array) -> Array:
@@ -57,34 +94,11 @@ def to_link(family: Any, means: Array) -> Array:
     return family.link(means if family.open_range else np.clip(means, low + CLIP, high - CLIP))
 
 
-def refuse_means_as_theta(rows: Rows, family: Any, region: Region) -> None:
-    """Mixing probabilities as if they were log-odds gives a poor fit and no other sign, so look for it."""
-    if not hasattr(family, "link") or family.mean_range == (-np.inf, np.inf) or rows.sparse:
-        return
-
-    def any_outside(block: Rows) -> int:
-        return int(_outside(family, block.F).any())
-
-    # Cheapest first. Without a closed form, asking about the set takes a solver.
-    if region.closed_form("support") and not is_simplex(region):
-        return
-    if rows.sample(8).reduce(any_outside) or not is_simplex(region) or rows.reduce(any_outside):
-        return
-    sample = rows.sample(20_000) if rows.shape[0] > 20_000 else rows
-    as_means = replace(sample, transform=partial(to_link, family))
-    if column_losses(as_means, family).min() < column_losses(sample, family).min():
-        raise ValueError(
-            f"F looks like means or probabilities rather than {family.name}'s θ: its columns fit y better "
-            'read that way. Pass scale="mean" if they are, or scale="link" if they are θ'
-        )
-
-
-def is_simplex(region: Region) -> bool:
-    """Whether the weights sum to one and, judging by a few directions, are never negative."""
-    ones = np.ones(region.size)
-    if abs(region.support(ones) - 1) > 1e-6 or abs(region.support(-ones) + 1) > 1e-6:
-        return False
-    return all(region.support(-1.0 * (np.arange(region.size) == j)) < 1e-6 for j in {0, region.size - 1})
+def can_mistake(family: Any) -> bool:
+    """Whether the family has means that are not θ."""
+    return isinstance(family, LogScore) or (
+        hasattr(family, "link") and family.mean_range != (-np.inf, np.inf)
+    )
 
 
 def choose_scale(
@@ -127,7 +141,7 @@ def mean_units(
     units = np.zeros(F.shape[-1])
     if isinstance(family, LogScore):
         return units + _are_densities(F[_sample(len(F)), :_COLUMNS])
-    if sp.issparse(F) or not hasattr(family, "link") or family.mean_range == (-np.inf, np.inf):
+    if not can_mistake(family) or sp.issparse(F):
         return units
     if family.vector:
         return _class_units(F[_sample(len(F), _GLANCE)], y[_sample(len(F), _GLANCE)])
@@ -155,10 +169,11 @@ def _sample(n: int, count: int = _ROWS) -> slice:
     return slice(None, None, 1 + n // (count + 1))
 
 
-def exposures(family: Any, y: Array, offset: Array) -> Array:
+def exposures(family: Any, y: Array, offset: Any) -> Array:
     """The factor by which each offset multiplies a typical mean. For a log link, it is exp(offset)."""
     typical = np.full(1, y.mean())
-    return family.mean(to_link(family, typical) + offset) / typical
+    theta = to_link(family, typical)
+    return family.mean(theta + offset) / family.mean(theta)
 
 
 def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, intercept: bool) -> Mask:
@@ -274,6 +289,18 @@ def _beats_chance(F: Array, y: Array) -> Mask:
     return excess.mean(axis=0) * np.sqrt(len(y)) > _SIGNIFICANT * excess.std(axis=0)
 
 
+def contrary_class(F: Array, y: Array) -> int | None:
+    """A class whose own rows get clearly less from most columns than the other rows do, if there is one."""
+    F, y = F[_sample(len(F))][..., :_COLUMNS], y[_sample(len(F))]
+    for code in range(F.shape[1]) if F.ndim == 3 else [1]:
+        X, member = F[:, code] if F.ndim == 3 else F, (y == code) - np.mean(y == code)
+        covariances = member @ X / len(y)
+        clearly = covariances < -_SIGNIFICANT * X.std(axis=0) * member.std() / np.sqrt(len(y)) - CLIP
+        if clearly.mean() > _MOST:
+            return code
+    return None
+
+
 def class_scale(F: Array) -> Literal["link", "mean"] | None:
     """Whether each slice along axis 1 of a few rows holds probabilities, their logs, or neither."""
     F = F[_sample(len(F), _GLANCE)]
@@ -306,3 +333,11 @@ def class_columns(X: Array, y: Array, classes: int) -> tuple[np.ndarray, Literal
                 'pass scale="link" to use every column as a feature'
             )
     return None
+
+
+def is_simplex(region: Any) -> bool:
+    """Whether the weights sum to one and, judging by a few directions, are never negative."""
+    ones = np.ones(region.size)
+    if abs(region.support(ones) - 1) > 1e-6 or abs(region.support(-ones) + 1) > 1e-6:
+        return False
+    return all(region.support(-1.0 * (np.arange(region.size) == j)) < 1e-6 for j in {0, region.size - 1})

@@ -4,6 +4,7 @@ import functools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import dask
@@ -64,6 +65,9 @@ def as_source(F: Any, vectors: Mapping[str, Any]) -> Source:
         vectors = {name: vector for name, vector in vectors.items() if not _is_frame(vector)}
         counts = Source([first], lambda block: np.array([len(block["F"])])).lazy()
         cuts = tuple(map(int, np.ravel(dask.compute(*counts.to_delayed(False))))) if vectors else ()
+        if any(hasattr(vector, "iloc") for vector in vectors.values()):
+            head, *rest = dask.compute(*Source([first], itemgetter("index")).lazy().to_delayed(False))
+            vectors = {name: _aligned(vector, name, head.append(rest)) for name, vector in vectors.items()}
     else:
         first = _checked(F, "F")
         if first.ndim not in (1, 2, 3) or 0 in first.shape:
@@ -78,7 +82,22 @@ def as_source(F: Any, vectors: Mapping[str, Any]) -> Source:
 
 def _block(names: list[str], first: Any, *vectors: Any) -> Block:
     block = first if isinstance(first, dict) else {"F": first[:, None] if first.ndim == 1 else first}
-    return block | dict(zip(names, vectors, strict=True))
+    return {name: block[name] for name in block if name != "index"} | dict(zip(names, vectors, strict=True))
+
+
+def _aligned(vector: Any, what: str, index: Any) -> Any:
+    """A pandas vector in the order of a Dask frame's `index`, which Dask may have sorted."""
+    if not hasattr(vector, "iloc") or len(vector) != len(index) or vector.index.equals(index):
+        return vector
+    numbered = np.array_equal(vector.index, np.arange(len(vector)))
+    if numbered and not index.is_unique:  # Each partition numbers its own rows, so neither index names any.
+        return vector
+    if not numbered and index.is_unique and vector.index.is_unique and index.isin(vector.index).all():
+        return vector.loc[index]
+    raise ValueError(
+        f"the indexes of F and {what} differ, so their rows cannot be paired: take both from one Dask frame, "
+        f"or pass {what} as an array in the order of F's rows"
+    )
 
 
 def _is_frame(values: Any) -> bool:
@@ -114,7 +133,7 @@ def _frames_block(*partitions: Any, names: list[str]) -> Block:
     if not all(partition.index.equals(partitions[0].index) for partition in partitions):
         raise ValueError(f"the indexes of {' and '.join(names)} differ: take them from one frame")
     F, *vectors = (partition.to_numpy(float, na_value=np.nan) for partition in partitions)
-    return _block(names[1:], F, *(vector[:, 0] for vector in vectors))
+    return _block(names[1:], F, *(vector[:, 0] for vector in vectors)) | {"index": partitions[0].index}
 
 
 def _checked(array: Any, what: str) -> da.Array:
