@@ -296,6 +296,12 @@ def read_rows(
     else:
         raw, (y, draws) = table, read_responses(y, loss, n, weight, options.responses == "means")
     if isinstance(loss, Multinomial):
+        by_model = table.shape[2] > 1 and scales.class_scale(table.transpose(0, 2, 1))
+        if by_model and not scales.class_scale(table):
+            raise ValueError(
+                "F sums to one over its second axis, so it seems to be ordered (rows, classes, models). "
+                f"{loss.name} needs (rows, models, classes): pass F.transpose(0, 2, 1)"
+            )
         refuse_rows(y >= table.shape[1], f"F has {table.shape[1]} classes, but y has a higher class number")
     rows, read = Rows(table, y, draws, offset), {}
     if scales.needs_link(loss, scale):
@@ -318,16 +324,7 @@ def refuse_misreading(
     names: Names | None,
     classes: tuple[Any, ...] | None,
 ) -> None:
-    """Means mixed as if they were θ, or classes in the wrong place, give a poor fit and no other sign."""
-    if (
-        isinstance(loss, Multinomial)
-        and scales.class_scale(F.transpose(0, 2, 1))
-        and not scales.class_scale(F)
-    ):
-        raise ValueError(
-            "F sums to one over its second axis, so it seems to be ordered (rows, classes, models). "
-            f"{loss.name} needs (rows, models, classes): pass F.transpose(0, 2, 1)"
-        )
+    """Means mixed as if they were θ, or classes in the wrong order, give a poor fit and no other sign."""
     predictions = classes and (options.scale == "mean" or not options.intercept) and not sp.issparse(F)
     if classes and predictions and (code := scales.contrary_class(F, y)) is not None:
         raise ValueError(
@@ -392,7 +389,7 @@ def close_gaps(
     table = fill_gaps(table, gaps, loss, options.scale) if any(counts) else table
     if counts.dropped:
         # A dropped row gets the numbers of a sound one, so that the checks pass over it.
-        sound = int(dropped.argmin())
+        sound = int((dropped | np.isinf(table).reshape(n, -1).any(axis=1)).argmin())
         table[dropped] = 1.0 if dropped.all() else table[sound]
         if y is not None:
             y = np.where(

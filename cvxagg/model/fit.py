@@ -8,6 +8,7 @@ import numpy as np
 
 from cvxagg.geometry.base import ConvexSet, FunctionSet
 from cvxagg.inputs import Array
+from cvxagg.model import assessment
 from cvxagg.model.data import ChangedError
 from cvxagg.model.predictor import Predictor
 from cvxagg.routes.outcome import Event
@@ -97,6 +98,8 @@ class Fit(Predictor):
             f"Route {self.route}, solver {self.solver}, {self.seconds * 1e3:,.1f} ms.",
         ]
         return Table(self._heading, ["column", "weight", "mean deviance"], rows, verdict + notes)
+
+    report = assessment.report
 
     def plot(self) -> "Figure":
         """Draw the weights, and each column's deviance against the aggregate's."""

@@ -52,7 +52,8 @@ def read_partitions(F: Any, y: Any, loss: Loss, options: Options, classes: tuple
         # The trials go to their blocks once. Left in the loss, they would travel with every pass.
         vectors["trials"], loss = loss.trials, replace(loss, trials=1)
     source = as_source(F, {name: vector for name, vector in vectors.items() if vector is not None})
-    source = source.then(partial(_tidy, loss, options))
+    if options.missing != "raise":
+        source = source.then(partial(_close_gaps, loss, options))
     found, sources = survey(source, partial(_check, loss, names, options), _merge)
     if found.fault:
         raise found.fault
@@ -60,7 +61,7 @@ def read_partitions(F: Any, y: Any, loss: Loss, options: Options, classes: tuple
         raise ValueError(
             "F has no rows, or no row has any weight: one needs a sample_weight and trials above zero"
         )
-    if loss.vector or classes or (options.scale is None and scales.can_mistake(loss)):
+    if classes or (options.scale is None and scales.can_mistake(loss)):
         few = sources[1] if sum(sources[1].lengths) >= _JUDGED_ROWS else sources[0]
         blocks = few.then(partial(_every, max(sum(few.lengths) // _JUDGED_ROWS, 1))).lazy().to_delayed(False)
         judge = partial(_judge, loss, options, names, classes)
@@ -95,19 +96,18 @@ def _with_trials(loss: Any, trials: Any) -> Loss:
     return loss if trials is None else replace(loss, trials=trials)
 
 
-def _tidy(loss: Loss, options: Options, block: Block) -> Block:
-    """A block with its columns last and its gaps closed."""
-    F, weight = block["F"], block.get("sample_weight")
-    block = block | {"F": np.ascontiguousarray(F.transpose(0, 2, 1)) if loss.vector and F.ndim == 3 else F}
-    if options.missing == "raise":
-        return block
-    weight = np.ones(len(F)) if weight is None else weight
-    if not len(F):
-        return block | {"sample_weight": weight}
-    *closed, gaps = data.close_gaps(block["F"], block.get("y"), weight, block.get("offset"), loss, options)
+def _columns_last(F: Any) -> Any:
+    """A view of (rows, models, classes) as (rows, classes, models), and back."""
+    return F.transpose(0, 2, 1) if F.ndim == 3 else F
+
+
+def _close_gaps(loss: Loss, options: Options, block: Block) -> Block:
+    F, y, offset = _columns_last(block["F"]), block.get("y"), block.get("offset")
+    weight = block.get("sample_weight", np.ones(len(F)))
     counts = np.zeros((len(F), 2))  # Whatever is in a block has an entry for each row.
-    counts[0] = gaps
-    return dict(block, gaps=counts, **dict(zip(("F", "y", "sample_weight", "offset"), closed, strict=True)))
+    if len(F):
+        F, y, weight, offset, counts[0] = data.close_gaps(F, y, weight, offset, loss, options)
+    return block | {"F": _columns_last(F), "y": y, "sample_weight": weight, "offset": offset, "gaps": counts}
 
 
 def _check(loss: Loss, names: Names | None, options: Options, block: Block) -> _Found:
@@ -119,7 +119,7 @@ def _check(loss: Loss, names: Names | None, options: Options, block: Block) -> _
     if not (used := int(np.count_nonzero(draws))):  # That is no fault in one block, if its values are sound.
         weight, trials = None, trials if trials is None or trials.any() else trials + 1
     try:
-        F, _ = data.read_dictionary(F.transpose(0, 2, 1) if loss.vector and F.ndim == 3 else F, loss)
+        F, _ = data.read_dictionary(F, loss)
         loss, options = _with_trials(loss, trials), options._replace(missing="raise")
         read = data.read_rows(F, y, weight, offset, loss, options, names)
     except ValueError as fault:
@@ -145,7 +145,9 @@ def _judge(loss: Loss, options: Options, names: Any, classes: Any, blocks: list[
     y, draws = _with_trials(loss, rows.get("trials")).per_draw(rows.get("y", np.zeros(len(rows["F"]))))
     weight = np.ones(len(y)) * rows.get("sample_weight", 1) * (1 if draws is None else draws)
     try:
-        data.refuse_misreading(rows["F"], y, weight, rows.get("offset"), loss, options, names, classes)
+        data.refuse_misreading(
+            _columns_last(rows["F"]), y, weight, rows.get("offset"), loss, options, names, classes
+        )
     except ValueError as fault:
         return fault
     return None
@@ -171,6 +173,7 @@ def _convert(loss: Loss, scale: str, heaviest: float, block: Block) -> Block:
     y, draws = _with_trials(loss, block.get("trials")).per_draw(np.zeros(0) if y is None else y)
     if weight is not None:
         draws = weight / heaviest * (1 if draws is None else draws)
+    F = np.ascontiguousarray(_columns_last(F)) if loss.vector else F
     return {"F": F, "y": y, "weight": draws, "offset": block.get("offset")}
 
 

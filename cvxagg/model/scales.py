@@ -119,8 +119,9 @@ def choose_scale(
     kind = "percentages" if units.max() == 100 else "means or probabilities"
     advice = "Divide them by 100" if units.max() == 100 else "Leave the others out"
     raise ValueError(
-        f"{named_columns(np.flatnonzero(units), names)} of F seem to hold {kind} rather than "
-        f'{family.name}\'s θ. {advice} and pass scale="mean", or pass scale="link" to use every column as θ'
+        f"F seems to hold {kind}, rather than {family.name}'s θ, in "
+        f'{named_columns(np.flatnonzero(units), names)}. {advice} and pass scale="mean", '
+        'or pass scale="link" to use every column as θ'
     )
 
 
@@ -184,7 +185,7 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
 
     - most of them agree, and their average predicts y about as well as a regression on all the columns;
     - one of them alone does so, and not as a feature would;
-    - every column is at the very level of y and one goes with it, with no intercept to explain that away.
+    - every column is at the very level of y with no intercept to explain it, and none goes against y.
 
     Dummies and constants give no sign, unless there is nothing else and each of them is a vote on y.
     """
@@ -208,6 +209,7 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
         return found
 
     plain = ((table == 0) | (table == 1)).all(axis=0) | (table == table[0]).all(axis=0)
+    intercept = intercept or bool((table == 1).all(axis=0).any())
     if plain.all():
         return inside & (len(found) > 1) & (errors < variance).all()
     if not (found := found & ~plain).any():
@@ -218,7 +220,7 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
     agreement = (share * centred[:, best]) @ centred / (spread * spread[best])
     slopes = (share * (y - level)) @ centred / spread**2
     goes_with_y = (slopes * spread > noise) & (slopes > 1 / _FAR)
-    at_level = found & (np.abs(levels - level) < _CLOSE * room + noise)
+    at_level = inside & ~plain & (np.abs(levels - level) < _CLOSE * room + noise)
     team = found & (agreement > _AGREEMENT)
     explained = _explained(centred, y - level, share)
 
@@ -231,9 +233,10 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
     else:
         sign = unit == 1 and variance - errors[best] > max((1 - _SLACK) * explained, noise**2)
         sign = sign and not (intercept and _is_linear_in_theta(centred[:, best], y, share, family))
-    hint = sign or ((slopes * spread > 2 / 3 * noise) & (slopes > 1 / _FAR)).any()
-    if hint and not intercept and unit == 1 and len(found) > 1 and at_level.all():
-        return found
+    hint = sign or (found & (slopes * spread > 2 / 3 * noise) & (slopes > 1 / _FAR)).any()
+    against = (slopes * spread < -noise).any()
+    if hint and not (intercept or against) and unit == 1 and len(found) > 1 and at_level.all():
+        return at_level
     found = sign & (team | (at_level & (errors < (1 + _SLACK) * variance)) | (plain & inside & (slopes > 0)))
     # A poor model among good ones holds probabilities too. A count beside them may be anything.
     return inside if high < np.inf and inside.all() and found.mean() > _MOST else found
@@ -275,6 +278,7 @@ def _class_units(F: Array, y: Array) -> Array:
     if units.any():
         dummies = ((F == 0) | (F == 1)).all(axis=(0, 1))
         units *= ((F >= 0).mean(axis=(0, 1)) >= _INSIDE) & (~dummies | _beats_chance(F, y))
+        units *= units.all() or units[~dummies].any()
     return units
 
 

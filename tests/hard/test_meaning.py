@@ -15,11 +15,13 @@ def probabilities(rng):
     return expit(theta[:, None] + rng.normal(size=(100, 3))), rng.random(100) < expit(theta)
 
 
-def test_certain_probabilities_get_one_clip_in_fit_and_predict(aggregate, reference, probabilities):
+def test_without_a_floor_certain_probabilities_get_one_clip_in_fit_and_predict(
+    aggregate, reference, probabilities
+):
     P, y = probabilities
     P[0, 0], P[1, 0], P[2, 1] = 0, 1, 1
     theta = logit(np.clip(P, 1e-9, 1 - 1e-9))
-    fit, expected = aggregate(P, y, "bernoulli", scale="mean"), reference(theta, y, "bernoulli")
+    fit, expected = aggregate(P, y, "bernoulli", scale="mean", floor=0), reference(theta, y, "bernoulli")
     assert_allclose(fit.weights, expected, atol=1e-6)
     assert_allclose(fit.predict(P), expit(theta @ fit.weights), rtol=1e-7)
     assert "3 entries of F were clipped to 1e-09" in fit.summary()
