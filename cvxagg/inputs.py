@@ -237,7 +237,7 @@ def labels_in(y: Any) -> tuple[Any, ...] | None:
 def _label_list(y: Any) -> list[Any]:
     """y as Python values, with None for a gap."""
     array = np.asarray(_readable(y), dtype=object)
-    values = (np.where(y.isna(), None, array) if hasattr(y, "isna") else array).ravel().tolist()
+    values = (np.where(y.isna(), np.nan, array) if hasattr(y, "isna") else array).ravel().tolist()
     return [value if value == value else None for value in values]
 
 

@@ -303,7 +303,8 @@ def read_rows(
                 f"{loss.name} needs (rows, models, classes): pass F.transpose(0, 2, 1)"
             )
         refuse_rows(y >= table.shape[1], f"F has {table.shape[1]} classes, but y has a higher class number")
-    rows, read = Rows(table, y, draws, offset), {}
+    rows = Rows(table, y, draws, offset)
+    read: dict[str, Any] = {}
     if scales.needs_link(loss, scale):
         rows, read = _on_link_scale(rows, loss, options.floor * whole, names)
     sizes, fingerprint = measure_columns(rows, "F", names)
@@ -396,7 +397,7 @@ def close_gaps(
                 dropped, 0.0 if isinstance(loss, Binomial) else 1.0 if dropped.all() else y[sound], y
             )
         offset = None if offset is None else np.where(dropped, 0.0, offset)
-        weight = ~dropped * (1.0 if weight is None else weight)
+        weight = np.where(dropped, 0.0, 1.0 if weight is None else weight)
     return table, y, weight, offset, counts
 
 
@@ -415,7 +416,7 @@ def split_densities(
     return ratios, largest
 
 
-def at_the_ends(table: Array, weight: Array | None, loss: Loss) -> Mask:
+def at_the_ends(table: Array, weight: Array | None, loss: Loss) -> Any:
     """Which columns of means reach an end of their range, on a row that has weight."""
     ends = (table <= loss.mean_range[0]) | (table >= loss.mean_range[1])
     return (ends if weight is None else ends[weight > 0]).reshape(-1, table.shape[-1]).any(axis=0)

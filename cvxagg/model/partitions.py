@@ -77,7 +77,7 @@ def read_partitions(F: Any, y: Any, loss: Loss, options: Options, classes: tuple
     whole, thinned, bare = (part.then(convert) for part in sources)
     if read.get("floored"):
         whole, thinned = (part.then(partial(_floored, loss, floor, floored)) for part in (whole, thinned))
-    weight = None
+    weight: Any = None
     if vectors["sample_weight"] is not None or found.dropped:
         weight = sources[2].then(lambda block: block["sample_weight"] / found.heaviest).lazy()
     weighted = weight is not None or loss.per_draw(np.zeros(1))[1] is not None

@@ -139,7 +139,7 @@ class Predictor:
         if not np.isnan(table.min()):
             return table, None
         gaps = data.gaps_in(table)
-        blocked = gaps[:, used].any(axis=1)
+        blocked: Any = gaps[:, used].any(axis=1)
         if missing == "raise":
             data.refuse_bad_entries(np.where(used & (table != -np.inf), table, 0), "F", self.names)
         elif missing == "fill":
