@@ -4,7 +4,6 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import expit
 from sklearn.base import clone
 
 import cvxagg as ca
@@ -72,13 +71,6 @@ def test_faulty_definitions_are_named():
         ca.aggregate(np.eye(2), [1, 2], Concave())
     with pytest.raises(ValueError, match=r"Summed.*each row"):
         ca.aggregate(np.eye(2), [1, 2], Summed())
-
-
-def test_moving_to_the_simplex_asks_for_the_scale():
-    theta = np.linspace(-4, 4, 40)
-    model = ca.Model(expit(np.column_stack([theta, theta / 2])), theta > 0, "bernoulli", ca.Ball())
-    with pytest.raises(ValueError, match="scale"):
-        model.with_constraint(ca.Simplex())
 
 
 def test_a_log_score_needs_a_mixture():

@@ -210,7 +210,8 @@ def test_a_pickled_binomial_fit_keeps_no_trials(rng):
     F, trials = rng.normal(size=(5000, 2)), rng.integers(1, 50, 5000)
     y = rng.binomial(trials, expit(F[:, 0]))
     fit = ca.aggregate(F, y, ca.Binomial(trials))
-    assert len(saved := pickle.dumps(fit)) < 5000
+    saved = pickle.dumps(fit)
+    assert len(saved) < 5000
     assert_array_equal(pickle.loads(saved).deviance(F, y, trials=trials), fit.deviance(F, y, trials=trials))
     with pytest.raises(ValueError, match="pass trials"):
         pickle.loads(saved).deviance(F, y > 0)
