@@ -90,6 +90,7 @@ def expression(term, w):
         "fused": cp.tv,
         "entropy": lambda u: -cp.sum(cp.entr(u)),
         "top-k": lambda u: cp.sum_largest(cp.abs(u), 2),
+        "owl": lambda u: cp.dotsort(cp.abs(u), np.linspace(1, 2, u.size)),
         "nuclear": lambda u: cp.normNuc(cp.reshape(u, (2, -1), order="C")),
         "spectral": lambda u: cp.sigma_max(cp.reshape(u, (2, -1), order="C")),
     }[term.name](u)

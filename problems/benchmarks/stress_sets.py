@@ -62,8 +62,8 @@ BOUNDS = [
     "spectral",
     "elliptope",
 ]
-ALONE = [f"bound on {name}" for name in [*BOUNDS, "l1", "split l1", "l2", "rounded box"]]
-WITH_SIMPLEX = [f"simplex & bound on {name}" for name in [*BOUNDS, "l-inf", "transport", "transport"]]
+ALONE = [f"bound on {name}" for name in [*BOUNDS, "l1", "split l1", "owl", "rounded box"]]
+WITH_SIMPLEX = [f"simplex & bound on {name}" for name in [*BOUNDS, "l-inf", "transport", "owl"]]
 
 
 def on_simplex(kind, sizes, rng):

@@ -45,6 +45,8 @@ class Term:
             value = np.abs(u).sum()
         elif name in LARGEST or name == "l-inf":
             value = np.sort(np.abs(u))[-1 if name == "l-inf" else -2 :].sum()
+        elif name == "owl":
+            value = np.sort(np.abs(u)) @ np.linspace(1, 2, len(u))
         elif name in GROUPED:
             value = np.sqrt(self.detail @ u**2).sum()
         elif name == "rounded box":  # The distance to a box.
@@ -82,6 +84,10 @@ class Term:
         elif name in LARGEST:
             second = np.sort(np.abs(at))[-2]
             z = np.append(second, np.maximum(np.abs(at) - second, 0) + room / M)
+        elif name == "owl":  # The dual of matching weights with ranks: |uᵢ|·cⱼ ≤ tᵢ + qⱼ, and q₀ = 0.
+            ranks = np.linspace(1, 2, M)
+            q = np.append(0, np.cumsum(np.diff(ranks) * np.sort(np.abs(at))[:-1]))
+            z = np.append(np.max(np.abs(at)[:, None] * ranks - q, axis=1) + room / M, q[1:])
         elif name in GROUPED:
             z = np.sqrt(self.detail @ at**2) + room / len(self.detail)
         elif name == "rounded box":
@@ -99,6 +105,12 @@ class Term:
             cones = [("linear", Z - u), ("linear", Z + u)]
         elif name in LARGEST:
             cost, cones = cost + Z[0], [("linear", Z[1:]), *(("linear", Z[0] + Z[1:] + v) for v in (u, -u))]
+        elif name == "owl":
+            cones = [
+                ("linear", Z[:M] + spare + rank * v)
+                for spare, rank in zip([0 * one, *Z[M:]], ranks, strict=True)
+                for v in (u, -u)
+            ]
         elif name in GROUPED:
             cones = [
                 ("second-order", np.vstack([t, u[flags]])) for t, flags in zip(Z, self.detail, strict=True)
