@@ -1,11 +1,35 @@
 """Tables of results that read well in a terminal and in a notebook."""
 
+import codecs
 import html
 import io
+import sys
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+SPELL = "cvxagg.spell"  # A value for `errors`, in `str.encode` or on a text stream.
+_SYMBOLS = {"−": "-", "≤": "<=", "≥": ">=", "√": "sqrt", "∞": "inf", "″": "''", "ℓ": "l", "×": "x"}
+_SYMBOLS |= {"²": "^2", "±": "+/-", "…": "..."}
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """What stands for a character that an encoding lacks: theta for θ, <= for ≤, or else its escape."""
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    greek = unicodedata.name(character, "").partition("GREEK SMALL LETTER ")[2].lower()
+    return _SYMBOLS.get(character) or greek or ascii(character)[1:-1], error.start + 1
+
+
+codecs.register_error(SPELL, _spell)
+
+
+def for_console(text: str) -> str:
+    """`text`, with whatever standard output cannot encode spelled out."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, SPELL).decode(encoding)
 
 
 def printable(text: str) -> str:
@@ -38,17 +62,18 @@ class Table:
     def __repr__(self) -> str:
         from rich import box, console, table, text
 
-        grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        rule = box.Box(str(box.SIMPLE_HEAD).replace("─", "-"), ascii=True)
+        grid = table.Table(box=rule, show_edge=False, pad_edge=False)
         for name in self.header:
             numeric = any(isinstance(value, int | float) for value in self[name])
-            grid.add_column(text.Text(printable(name)), justify="right" if numeric else "left")
+            grid.add_column(text.Text(for_console(printable(name))), justify="right" if numeric else "left")
         for row in self.rows:
-            grid.add_row(*(text.Text(_cell(value)) for value in row))
+            grid.add_row(*(text.Text(for_console(_cell(value))) for value in row))
         out = io.StringIO()
         console.Console(file=out, width=10_000, color_system=None, force_jupyter=False).print(grid)
         lines = [line.rstrip() for line in out.getvalue().splitlines()]
         notes = "\n".join(map(printable, self.notes))
-        return "\n\n".join(part for part in (printable(self.title), "\n".join(lines), notes) if part)
+        return for_console("\n\n".join(filter(None, (printable(self.title), "\n".join(lines), notes))))
 
     def _repr_html_(self) -> str:
         def line(values: Sequence[Any], tag: str) -> str:

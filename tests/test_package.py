@@ -29,7 +29,7 @@ LAYERS = [
     {"losses", "geometry", "rows", "mixcobra"},
     {"routes"},
     {"model"},
-    {"study", "theory", "workbench", "plots"},
+    {"study", "theory", "workbench", "plots", "saving"},
     {"estimators"},
     {"cli", "__main__", "__init__"},
 ]

@@ -1,10 +1,14 @@
 """The command line. A command's module loads only when it is asked for, and imports the rest when it runs."""
 
+import io
+import sys
 from importlib import import_module
+from typing import Any
 
 import click
 
 import cvxagg
+from cvxagg.tables import SPELL, printable
 
 _COMMANDS = {
     "demo": "cvxagg.cli.demo",
@@ -16,6 +20,12 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors=SPELL)
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -32,8 +42,6 @@ class _Commands(click.Group):
             short.exit_code = error.exit_code  # type: ignore[misc]
             raise short from None
         except (ValueError, OSError, MemoryError, cvxagg.ConvergenceError) as error:
-            from cvxagg.tables import printable
-
             raise click.ClickException(printable(" ".join(str(error).split()) or repr(error))) from None
 
 

@@ -23,9 +23,8 @@ _SET_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE)
 
 def make_family(text: str, trials: Array | None) -> Loss:
     """The loss for ``poisson`` or ``negative_binomial:r=3``. `trials` is the binomial's column."""
-    kinds = {name: kind for name, kind in BY_NAME.items() if not kind.vector}
     if trials is None:
-        return _build(text, kinds, "--family")
+        return _build(text, BY_NAME, "--family")
     if _key(text) != "binomial":
         raise ValueError("--trials goes with --family binomial")
     return Binomial(trials)
@@ -59,20 +58,21 @@ def _build(text: str, kinds: Mapping[str, Any], option: str) -> Any:
     kind = next((kind for known, kind in kinds.items() if _key(known) == _key(name)), None)
     if kind is None:
         raise ValueError(f"{option} must be one of {', '.join(kinds)}, not {name!r}")
-    pairs = [pair.partition("=") for pair in re.split(r",(?=\s*\w+\s*=)", rest) if pair]
+    pairs = [pair.rpartition("=") for pair in re.split(r",(?=\s*\w+\s*=)", rest) if pair]
     try:
-        return kind(**{key.strip(): _value(value) for key, _, value in pairs})
+        given = {key.strip(): _value(value) for key, _, value in pairs}
+        return kind(*([given.pop("")] if "" in given else []), **given)  # The first field needs no name.
     except (TypeError, json.JSONDecodeError):
-        usage = ",".join(f"{field.name}=…" for field in fields(kind))
+        usage = ",".join(f"{field.name}=…" for field in fields(kind) if field.init)
         raise ValueError(f"write {option} {name}{':' * bool(usage)}{usage}, not {text!r}") from None
 
 
 def _value(text: str) -> Any:
-    """A number, true or false, or a list in brackets."""
+    """A number, true or false, a list in brackets, or numbers by name in braces."""
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        return json.loads(text.lower())
+        return json.loads(text if "{" in text else text.lower())
 
 
 def _from_file(path: Path, name: str | None, names: Names) -> geometry.ConvexSet:

@@ -1,151 +1,165 @@
-"""``cvxagg fit``: likelihood aggregation of a file's columns."""
+"""``cvxagg fit``: likelihood aggregation of a table's columns."""
 
 import atexit
 import gc
 import os
-import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import click
 
 import cvxagg
 from cvxagg.cli import options
 
+_FOLDS = 5
+# Unasked, cross-validation is run where it takes a moment, and each fold has rows enough to score.
+_MOST_CELLS, _MOST_COLUMNS, _FEWEST_ROWS = 500_000, 100, 20
+
 
 @click.command("fit")
-@click.argument("file", type=options.INPUT)
-@click.option("--target", metavar="NAME", help="The column to predict. Only --family log_score has none.")
-@click.option(
-    "--family",
-    default="gaussian",
-    metavar="NAME",
-    help="gaussian (the default), bernoulli, binomial, poisson, gamma, gamma_log_link, inverse_gaussian, "
-    "negative_binomial:r=R, negative_binomial_log_link:r=R or log_score.",
-)
+@options.files
+@options.roles
 @click.option(
     "--scale",
     type=click.Choice(["link", "mean"], case_sensitive=False),
     help="What the columns hold: log-odds, log-means and the like, or probabilities and means.",
 )
-@click.option(
-    "--set",
-    "sets",
-    multiple=True,
-    default=["simplex"],
-    metavar="SET",
-    help="Where the weights lie: simplex (the default), non_negative, unconstrained, ball:gamma=1,radius=2, "
-    "box:lower=0,upper=0.5, any other named set, or FILE.py[:NAME] of your own. Repeat it to intersect.",
-)
+@click.option("--floor", type=float, help="How far a certain mean is moved from 0 or 1, as in the library.")
 @click.option("--intercept", is_flag=True, help="Also fit a constant, outside the set.")
-@options.choosing
-@click.option("--trials", metavar="NAME", help="A column of binomial trials.")
-@click.option("--positive", metavar="LABEL", help="Which of a target's two labels counts as 1.")
+@click.option(
+    "--cv",
+    type=click.IntRange(0),
+    metavar="FOLDS",
+    help=f"Report held-out loss from so many folds; 0 for none.  [default: {_FOLDS}, on a small table]",
+)
+@click.option(
+    "--ordered", is_flag=True, help="The rows are in time order: score each fold from earlier rows."
+)
+@click.option(
+    "--test", multiple=True, type=options.TABLE, help="Report the loss on this file's rows instead."
+)
 @options.reporting
 @options.reading
 def command(
-    file: Path,
-    target: str | None,
-    family: str,
-    scale: str | None,
-    sets: tuple[str, ...],
-    intercept: bool,
-    columns: tuple[str, ...],
-    ignore: tuple[str, ...],
-    weight: str | None,
-    offset: str | None,
-    trials: str | None,
-    positive: str | None,
+    files: tuple[Path, ...],
+    roles: options.Roles,
+    reading: options.Reading,
+    cv: int | None,
+    ordered: bool,
+    test: tuple[Path, ...],
     as_json: bool,
     plot: Path | None,
     save: Path | None,
-    decimal: str | None,
-    encoding: str,
+    **settings: Any,
 ) -> None:
-    """Find the best blend of the predictions in a CSV, TSV or Parquet FILE.
+    """Find the best blend of the predictions in FILES: CSV, Parquet or workbooks, or - for standard input.
 
-    The predictions should come from models that were not trained on these rows.
+    The predictions should come from models that were not trained on these rows. Several files are joined on
+    an id.
     """
-    if (target is None) != (family.lower().replace("-", "").replace("_", "") == "logscore"):
-        raise ValueError("name the column to predict with --target, unless the family is log_score")
+    if test and (cv or ordered):
+        raise ValueError("--test scores other rows, and --cv and --ordered score these: choose one")
 
     # The process lives for about a second, of which a tenth would go on OpenBLAS's idle threads spinning
     # while the reader needs the cores, and on a last garbage collection over every imported module.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)
 
-    from cvxagg.cli.files import columns as choose
-    from cvxagg.cli.files import output, saved
-    from cvxagg.cli.files.sheet import read_sheet
+    from cvxagg.cli.choices import set_files
+    from cvxagg.cli.files import output
+    from cvxagg.cli.table.dictionary import saved
+    from cvxagg.cli.table.problem import in_options, read_problem
+    from cvxagg.saving import models
 
-    with options.working("Reading"), ThreadPoolExecutor(1) as reader:
-        # The reader leaves Python's lock free, so the solvers can load meanwhile.
-        pending = reader.submit(
-            read_sheet, file, [target] if target else [], encoding=encoding, decimal=decimal
-        )
-        import_module("cvxagg.model")
-        sheet = pending.result()
-
-    from cvxagg.cli.choices import make_family, make_set, set_files
-
-    output.check_outputs([save, plot], [file, *set_files(sets)])
-    choose.refuse_totals(sheet)
-    taken = [sheet.find(name) for name in (target, weight, offset, trials) if name is not None]
-    y = None if target is None else choose.responses(sheet, taken[0], positive)
-    chosen, left_out = choose.choose_predictions(
-        sheet, sheet.find_all(columns), taken + sheet.find_all(ignore), y
-    )
-    F = sheet.numbers(chosen)
-    with options.working("Fitting"), _in_options(), sheet.naming_lines():
-        fit = cvxagg.aggregate(
-            F,
-            y,
-            make_family(family, sheet.vector(trials)),
-            make_set(sets, tuple(F.columns)),
-            intercept=intercept,
-            sample_weight=sheet.vector(weight),
-            offset=sheet.vector(offset),
-            scale=scale,
+    output.check_outputs([save, plot], [*files, *test, *set_files(roles.sets)])
+    with options.working("Fitting"), in_options():
+        problem = read_problem(files, roles, reading, **settings)
+        rows, notes = problem.rows, list(problem.notes)
+        with rows.sheet.naming_lines():
+            fit = cvxagg.aggregate(
+                rows.F, rows.y, problem.family, problem.constraint, **rows.extra, **problem.settings
+            )
+        report = (
+            _tested(fit, problem, test, notes) if test else _cross_validated(fit, problem, cv, ordered, notes)
         )
     if save:
-        saved.save_aggregate(save, fit, offset)
+        rule = replace(fit, classes=tuple(problem.dictionary.labels)) if fit.family.vector else fit
+        models.write(saved(rule, problem.dictionary, reading, roles.target, roles.offset), save)
     if plot:
         output.write_picture(fit.plot(), plot)
-    notes = choose.describe(left_out) + ([] if columns else choose.doubts(F, y))
     if not as_json:
         table = fit.summary()
         click.echo(replace(table, notes=[*table.notes, *notes]))
+        if report:
+            click.echo(f"\n{report}")
         return
     options.print_json(
         {
-            "weights": dict(zip(F.columns, fit.weights.tolist(), strict=True)),
+            "weights": dict(zip(fit.labels, fit.weights.tolist(), strict=True)),
             "intercept": float(fit.intercept),
             "objective": float(fit.objective),
             "gap": float(fit.gap),
+            "proof": bool(fit.proof),
             "converged": bool(fit.converged),
-            "family": saved.family_name(fit.family),
+            "family": models.family_name(fit.family),
             "scale": fit.scale,
             "set": repr(fit.constraint),
-            "rows": len(sheet),
-            "left_out": left_out,
-            "notes": list(fit.notes),
+            "rows": len(rows.sheet),
+            "left_out": problem.left_out,
+            "notes": [*fit.notes, *notes],
+            "report": report and _as_record(report),
         }
     )
     options.print_notes(notes)
 
 
-@contextmanager
-def _in_options() -> Iterator[None]:
-    """The library's advice names its keywords. Give it as this command's options."""
+def _groups(rows: Any, name: str | None) -> Any:
+    return None if name is None else rows.sheet.labels([rows.sheet.find(name)]).to_series().to_numpy()
+
+
+def _tested(fit: Any, problem: Any, files: tuple[Path, ...], notes: list[str]) -> Any:
+    rows = problem.more_rows(files)
+    notes += [note for note in rows.sheet.notes if note not in notes]
+    given = {
+        name: values for name, values in (rows.extra | {"trials": rows.trials}).items() if values is not None
+    }
+    with rows.sheet.naming_lines():
+        return fit.report(rows.F, rows.y, groups=_groups(rows, problem.roles.groups), **given)
+
+
+def _cross_validated(fit: Any, problem: Any, folds: int | None, ordered: bool, notes: list[str]) -> Any:
+    """The report, if it is asked for or cheap. One that nobody asked for does not stop the command."""
+    n, width = len(problem.rows.sheet), len(problem.dictionary.columns)
+    asked = bool(folds or ordered or problem.roles.groups)
+    if folds == 0 or (not asked and n < _FEWEST_ROWS):
+        return None
+    if not asked and (n * width > _MOST_CELLS or width > _MOST_COLUMNS):
+        notes.append(
+            f"These losses are of the rows that chose the weights. For held-out ones, pass --cv {_FOLDS}."
+        )
+        return None
+    cv: Any = folds or _FOLDS
+    if ordered:
+        from sklearn.model_selection import TimeSeriesSplit
+
+        cv = TimeSeriesSplit(cv)
     try:
-        yield
-    except cvxagg.ConvergenceError as error:
-        cause = str(error).partition(". Try ")[0]
-        raise ValueError(f"{cause}. Try a smaller --set, or columns of similar size") from None
-    except ValueError as error:
-        message = re.sub(r'scale="(\w+)"', r"--scale \1", str(error))
-        raise ValueError(re.sub(r"constraint=Ball\(.*", "--set ball:gamma=2,radius=10", message)) from None
+        return fit.report(cv=cv, groups=_groups(problem.rows, problem.roles.groups))
+    except (ValueError, cvxagg.ConvergenceError) as error:
+        if asked:
+            raise
+        notes.append(f"There is no held-out report, since on a part of the rows, {error}")
+        return None
+
+
+def _as_record(report: Any) -> dict[str, Any]:
+    figures = ("loss", "standard_error", "difference", "difference_error")
+    by_name = {name: dict(zip(report.names, getattr(report, name).tolist(), strict=True)) for name in figures}
+    return {
+        "measure": report.measure,
+        **by_name,
+        "wins": report.wins,
+        "verdict": report.verdict,
+        "notes": report.notes,
+    }

@@ -1,73 +1,168 @@
 """Options and habits that the commands on a user's table share."""
 
-import codecs
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, replace
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
-_PICTURES = (".png", ".svg", ".pdf")
 
 
-def _check_encoding(context: click.Context, parameter: click.Parameter, value: str) -> str:
+@dataclass(frozen=True)
+class Reading:
+    """How files become one table."""
+
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    where: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    model: str | None = None
+    value: str | None = None
+    level: str | None = None
+
+    def spellings(self) -> dict[str, str]:
+        """Each id under every name that it goes by: ``date=day`` is called date, or in some files day."""
+        ids = [list(map(str.strip, name.split("="))) for text in self.ids for name in text.split(",")]
+        return {other: names[0] for names in ids for other in names if other}
+
+    def names(self) -> list[str]:
+        """The columns that these options name."""
+        conditions = [condition.partition("=")[0] for condition in self.where]
+        return [*self.spellings().values(), *filter(None, (self.model, self.value, self.level)), *conditions]
+
+    def shape(self) -> dict[str, Any]:
+        """The options that are given and that describe the table, and not one file. A model keeps them."""
+        return {name: value for name in ("ids", "model", "value", "level") if (value := getattr(self, name))}
+
+    def after(self, earlier: "Reading") -> "Reading":
+        return replace(self, **earlier.shape() | self.shape())
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the table's columns are for, and the loss and the set to blend them by."""
+
+    target: str | None
+    family: str | None
+    sets: Sequence[str]
+    columns: Sequence[str]
+    ignore: Sequence[str]
+    weight: str | None
+    offset: str | None
+    groups: str | None
+    trials: str | None
+    positive: str | None
+    classes: Sequence[str]
+    missing: str | None
+
+
+def _check_encoding(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     try:
-        "".encode(value)
+        "".encode(value or "utf-8")
     except LookupError:
         raise click.BadParameter(f"{value!r} is not a text encoding") from None
-    name = codecs.lookup(value).name
-    return "utf-8-sig" if name == "utf-8" else name
-
-
-def _check_picture(context: click.Context, parameter: click.Parameter, value: Path | None) -> Path | None:
-    if value is not None and value.suffix.lower() not in _PICTURES:
-        raise click.BadParameter(f"the file's name must end in one of {', '.join(_PICTURES)}")
     return value
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def ending_in(*endings: str) -> Callable[..., Path | None]:
+    """A check that an output's name ends in a format that can be written."""
+
+    def check(context: click.Context, parameter: click.Parameter, value: Path | None) -> Path | None:
+        if value is not None and value.suffix.lower() not in endings:
+            raise click.BadParameter(f"the file's name must end in one of {', '.join(endings)}")
+        return value
+
+    return check
+
+
+def _together(*options: Callable[[Any], Any], into: Any = None) -> Callable[[Any], Any]:
+    """Several options as one. With a dataclass `into`, a command gets them as one argument of its name."""
+
     def decorate(command: Any) -> Any:
-        for option in reversed(options):
-            command = option(command)
-        return command
+        @wraps(command)
+        def gathering(**given: Any) -> Any:
+            gathered = into(**{field.name: given.pop(field.name) for field in fields(into)})
+            return command(**given, **{into.__name__.lower(): gathered})
+
+        return reduce(lambda inner, option: option(inner), reversed(options), gathering if into else command)
 
     return decorate
 
 
+def _names(*flags: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*flags, multiple=True, metavar="A,B,...", help=help)
+
+
+def _name(flag: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag, metavar="NAME", help=help)
+
+
+files = click.argument("files", nargs=-1, required=True, type=TABLE)
 reading = _together(
-    click.option(
-        "--decimal",
-        type=click.Choice([".", ","]),
-        help="The decimal mark, where the file leaves it in doubt.",
+    _names(
+        "--id", "--on", "ids", help="The columns that tell rows apart, to join files or read a long table."
     ),
-    click.option(
-        "--encoding",
-        default="utf-8",
-        metavar="NAME",
-        callback=_check_encoding,
-        help="If the file is not UTF-8.",
-    ),
+    _name("--model", "In a long table, the column that names each row's model."),
+    _name("--value", "In a long table, the column of forecasts."),
+    _name("--level", "In a long table, the column of quantile levels or classes."),
+    click.option("--where", multiple=True, metavar="NAME=VALUE", help="Read only the rows with this value."),
+    _name("--sheet", "A workbook's sheet. By default, the one with the table."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where it is in doubt."),
+    click.option("--encoding", metavar="NAME", callback=_check_encoding, help="If not UTF-8 or UTF-16."),
+    into=Reading,
 )
 choosing = _together(
-    click.option(
-        "--columns",
-        multiple=True,
-        metavar="A,B,…",
-        help="The predictions to combine. By default, all other columns of numbers but ids and dates.",
+    _names(
+        "--columns", help="The predictions, by names or patterns such as 'pred_*'. By default, all that are."
     ),
-    click.option("--ignore", multiple=True, metavar="A,B,…", help="Columns to leave out."),
-    click.option("--weight", metavar="NAME", help="A column of row weights."),
-    click.option("--offset", metavar="NAME", help="A column that is added to the blend, on the link scale."),
+    _names("--ignore", help="Columns to leave out, by names or patterns."),
+    _name("--weight", "A column of row weights."),
+    _name("--offset", "A column that is added to the blend, on the link scale."),
+    _name("--groups", "A column whose equal rows are held out together."),
+)
+roles = _together(
+    _name("--target", "The column to predict. Only --family log_score has none."),
+    _name(
+        "--family",
+        "gaussian (the default), bernoulli, binomial, multinomial, poisson, gamma, log_score, or any other "
+        "named loss, with its fields, as in negative_binomial:r=3.",
+    ),
+    click.option(
+        "--set",
+        "sets",
+        multiple=True,
+        default=["simplex"],
+        metavar="SET",
+        help="Where the weights lie: simplex (the default), non_negative, unconstrained, "
+        "ball:gamma=1,radius=2, box:lower=0,upper=0.5, any other named set, or FILE.py[:NAME] of your own. "
+        "Repeat it to intersect.",
+    ),
+    choosing,
+    _name("--trials", "A column of binomial trials."),
+    click.option("--positive", metavar="LABEL", help="Which of a target's two labels counts as 1."),
+    _names("--classes", help="The classes, if the target lacks some that the models know."),
+    click.option(
+        "--missing",
+        type=click.Choice(["fill", "drop"], case_sensitive=False),
+        help="Fill an absent prediction from those present, or drop its row. By default, gaps are refused.",
+    ),
+    into=Roles,
 )
 reporting = _together(
     click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
-    click.option("--plot", type=OUTPUT, callback=_check_picture, help="Write a picture: .png, .svg or .pdf."),
-    click.option("--save", type=OUTPUT, help="Write the model, for `cvxagg predict`."),
+    click.option(
+        "--plot", type=OUTPUT, callback=ending_in(".png", ".svg", ".pdf"), help="Write a .png, .svg or .pdf."
+    ),
+    click.option("--save", type=OUTPUT, help="Write the model as JSON, for `cvxagg predict`."),
 )
 
 
@@ -84,13 +179,16 @@ def working(description: str) -> AbstractContextManager[Any]:
     )
 
 
+def strict_json(record: dict[str, Any]) -> str:
+    """Strict JSON has no infinity and no NaN: null stands for them. Dates are written as text."""
+    return json.dumps(json.loads(json.dumps(record, default=str), parse_constant=lambda _: None), indent=2)
+
+
 def print_json(record: dict[str, Any]) -> None:
-    """Strict JSON, which has no infinity: null stands for it."""
-    strict = json.loads(json.dumps(record), parse_constant=lambda _: None)
-    click.echo(json.dumps(strict, indent=2))
+    click.echo(strict_json(record))
 
 
-def print_notes(notes: list[str]) -> None:
+def print_notes(notes: Sequence[str]) -> None:
     """Tell the user on standard error, since standard output may be going to a program."""
     from cvxagg.tables import printable
 

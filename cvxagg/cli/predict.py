@@ -1,5 +1,7 @@
-"""``cvxagg predict``: apply a saved model to a file's columns."""
+"""``cvxagg predict``: apply a saved model to a table's columns."""
 
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,77 +11,135 @@ from cvxagg.cli import options
 
 
 @click.command("predict")
-@click.argument("model", type=options.INPUT)
-@click.argument("file", type=options.INPUT)
+@click.argument("saved", metavar="MODEL", type=options.INPUT)
+@options.files
 @click.option(
-    "--out", type=options.OUTPUT, help="Write a .csv, .tsv or .parquet file instead of printing CSV."
+    "--out",
+    type=options.OUTPUT,
+    callback=options.ending_in(".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".json"),
+    help="Write a .csv, .tsv, .parquet, .xlsx or .json file instead of printing CSV.",
 )
-@click.option(
-    "--keep", multiple=True, metavar="A,B,…", help="Columns to copy beside the predictions, such as an id."
-)
+@click.option("--keep", multiple=True, metavar="A,B,...", help="Columns to copy, such as an id.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with a list for each column.")
+@click.option(
+    "--columns", multiple=True, metavar="A,B,...", help="The model's columns in order, if named otherwise."
+)
+@click.option("--offset", metavar="NAME", help="The offset's column, if the model does not name it.")
 @options.reading
 def command(
-    model: Path,
-    file: Path,
+    saved: Path,
+    files: tuple[Path, ...],
     out: Path | None,
     keep: tuple[str, ...],
     as_json: bool,
-    decimal: str | None,
-    encoding: str,
+    columns: tuple[str, ...],
+    offset: str | None,
+    reading: options.Reading,
 ) -> None:
-    """Predict each row of FILE with a MODEL that --save wrote.
+    """Predict each row of FILES with a MODEL that --save or cvxagg.save wrote.
 
     Columns are found by name, in any order, and the others are ignored.
     """
-    from cvxagg.cli.files import output, saved
-    from cvxagg.cli.files.sheet import read_sheet
+    import polars as pl
+
+    from cvxagg.cli.files import output
+    from cvxagg.cli.table.join import read_table
+    from cvxagg.cli.table.long import MODELS, VALUES
+    from cvxagg.cli.table.problem import in_options, levels_of
+    from cvxagg.saving import models
 
     if as_json and out:
         raise ValueError("--json prints the predictions and --out writes them: choose one")
-    output.check_outputs([out], [model, file])
+    output.check_outputs([out], [saved, *files])
     with options.working("Reading"):
-        loaded = saved.load(model)
-        rule = loaded.rule
+        loaded = models.read(saved)
+        rule, table = loaded.rule, loaded.table
         is_mixcobra = hasattr(rule, "machine_names")
-        names = [*(rule.input_names or ()), *rule.machine_names] if is_mixcobra else rule.names
-        sheet = read_sheet(file, names, encoding=encoding, decimal=decimal, as_text=keep)
-    kept = [sheet.cells[:, column].alias(sheet.names[column]) for column in sheet.find_all(keep)]
-    with sheet.naming_lines():
-        results = (_by_mixcobra if is_mixcobra else _by_aggregate)(rule, sheet, sheet.vector(loaded.offset))
+        dictionary = _dictionary(saved, rule, table, is_mixcobra)
+        wanted = [*(",".join(columns).split(",") if columns else dictionary.columns), *MODELS, *VALUES]
+        levels = None if is_mixcobra else levels_of(rule.family)
+        earlier = options.Reading(**table.get("shape", {}))
+        sheet = read_table(files, wanted, reading, table.get("target"), levels, keep, earlier)
+    if columns or not dictionary.columns:
+        dictionary = _named_otherwise(rule, dictionary, sheet, columns, is_mixcobra)
+    with in_options(False), sheet.naming_lines():
+        predict = _by_mixcobra if is_mixcobra else _by_aggregate
+        results = predict(rule, sheet, dictionary, sheet.vector(offset or loaded.offset))
+    # The rows of a long table are rearranged, so its keys say which is which.
+    kept = sheet.find_all(keep) or [column for column in sheet.columns if column.is_key]
     if clash := [column.name for column in kept if column.name in results]:
         raise ValueError(f"cannot keep the column {clash[0]!r}, since the results have one of that name")
+    output.write_table(pl.DataFrame({c.name: output.typed(c) for c in kept} | results), out, as_json)
+    options.print_notes(sheet.notes)
 
-    import polars as pl
 
-    table = [*kept, *(pl.Series(name, values) for name, values in results.items())]
-    if as_json:
-        options.print_json({column.name: column.to_list() for column in table})
+def _dictionary(path: Path, rule: Any, table: dict[str, Any], is_mixcobra: bool) -> Any:
+    """The columns that the command line recorded, or else those that the rule names."""
+    from cvxagg.cli.table.dictionary import Dictionary
+
+    if "dictionary" in table:
+        try:
+            return Dictionary(**table["dictionary"])
+        except TypeError as error:
+            raise ValueError(f"{path} is a damaged model file: {error}") from None
+    if is_mixcobra:
+        names = [*(rule.input_names or ()), *(rule.machine_names or ())]
+        return Dictionary(names if len(names) == rule.X.shape[1] + rule.F[0].size else [])
+    return Dictionary([] if rule.family.vector else rule.names or [])
+
+
+def _named_otherwise(
+    rule: Any, dictionary: Any, sheet: Any, patterns: tuple[str, ...], is_mixcobra: bool
+) -> Any:
+    """The columns that --columns lists. A model that was fitted to arrays has no names of its own."""
+    from cvxagg.cli.table.dictionary import Dictionary, by_label
+
+    columns, models, labels = sheet.find_all(patterns), dictionary.models, dictionary.labels
+    size = rule.X.shape[1] + rule.F[0].size if is_mixcobra else len(rule.weights)
+    if not is_mixcobra and rule.family.vector and not labels:
+        models = rule.labels
+        if rule.names and not columns:
+            own = sheet.find_all([f"*{name}*" for name in models])
+            found = by_label(own, list(map(str, rule.classes or range(len(own) // size))))
+            if set(found.models) == set(models):
+                return found
+        labels = list(map(str, rule.classes or range(len(columns) // size)))
+    if len(columns) != size * (len(labels) or 1):
+        each = " with each one's classes together" * bool(labels) + ", inputs first" * is_mixcobra
+        raise ValueError(
+            f"list the columns of the model's {size} predictors with --columns, in its order{each}"
+        )
+    return Dictionary([column.name for column in columns], models, labels)
+
+
+def _classified(classes: Any, shares: Any) -> dict[str, Any]:
+    probabilities = {f"probability of {label}": shares[:, k] for k, label in enumerate(classes)}
+    return {"prediction": [classes[k] for k in shares.argmax(axis=1)], **probabilities}
+
+
+def _by_aggregate(rule: Any, sheet: Any, dictionary: Any, offset: Any) -> dict[str, Any]:
+    columns = dictionary.find(sheet)
+    if rule.missing == "raise":  # Even so, a column of weight zero may have gaps.
+        sheet.numbers(list(compress(columns, (rule.weights != 0).repeat(len(dictionary.labels) or 1))))
+    F = dictionary.arrange(sheet.numbers(columns, gaps=True))
+    means = rule.predict(F if dictionary.labels else F.to_numpy(), offset=offset)
+    if rule.family.vector:
+        return _classified(dictionary.labels, means)
+    if dictionary.labels:
+        return {f"quantile {level}": means[:, k] for k, level in enumerate(dictionary.labels)}
+    return {"prediction": means}
+
+
+def _by_mixcobra(rule: Any, sheet: Any, dictionary: Any, offset: Any) -> dict[str, Any]:
+    from cvxagg.cli.files.labels import one_spelling
+
+    columns, inputs = dictionary.find(sheet), rule.X.shape[1]
+    X = sheet.numbers(columns[:inputs]).to_numpy() if inputs else None
+    if rule.labels is None:
+        F = sheet.numbers(columns[inputs:]).to_numpy().reshape(-1, *rule.F.shape[1:])
     else:
-        output.write_table(table, out)
-
-
-def _columns(sheet: Any, names: tuple[str, ...], labels: bool = False) -> Any:
-    """The named columns, under the model's spelling of their names."""
-    columns = [sheet.find(name) for name in names]
-    if len(set(columns)) < len(columns):
-        raise ValueError(f"{sheet.path} has one column for two of the model's, which differ only in case")
-    table = sheet.labels(columns) if labels else sheet.numbers(columns)
-    table.columns = list(names)
-    return table
-
-
-def _by_aggregate(rule: Any, sheet: Any, offset: Any) -> dict[str, Any]:
-    return {"prediction": rule.predict(_columns(sheet, rule.names), offset=offset)}
-
-
-def _by_mixcobra(rule: Any, sheet: Any, offset: Any) -> dict[str, Any]:
-    from cvxagg.cli.files.columns import one_spelling
-
-    X = _columns(sheet, rule.input_names) if rule.input_names else None
-    F = _columns(sheet, rule.machine_names, labels=rule.labels is not None)
+        F = one_spelling(sheet.labels(columns[inputs:]), rule.labels.astype(str).tolist()).to_numpy()
+        rule = replace(rule, labels=rule.labels.astype(str))
     if rule.classes is None:
         return {"prediction": rule.predict(X, F, offset=offset)}
-    shares = rule.predict_proba(X, F if rule.labels is None else one_spelling(F, rule.labels.tolist()))
-    probabilities = {f"probability of {label}": shares[:, k] for k, label in enumerate(rule.classes)}
-    return {"prediction": rule.classes[shares.argmax(axis=1)], **probabilities}
+    return _classified(rule.classes.tolist(), rule.predict_proba(X, F))

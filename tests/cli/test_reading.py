@@ -1,15 +1,20 @@
 """A file as people save it reads as the clean one does, or is refused with the cause and the place."""
 
+import bz2
 import datetime
+import gzip
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 
-from cvxagg.cli.files import columns
-from cvxagg.cli.files.sheet import read_sheet
+from cvxagg.cli.options import Reading, Roles
+from cvxagg.cli.table.problem import read_problem
 
+ROLES = Roles("y", None, ["simplex"], (), (), None, None, None, None, None, (), None)
 F = np.array([[1250.5, -0.25], [3.0, 0.5], [-2000.0, 0.125], [7.75, 1.0]])
 Y = np.array([1.5, 2.0, -3.25, 4.0])
 CLEAN = "a,b,y\n1250.5,-0.25,1.5\n3,0.5,2\n-2000,0.125,-3.25\n7.75,1,4\n"
@@ -29,16 +34,36 @@ def read(tmp_path):
             content(path)
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        sheet = read_sheet(path, ["y"], **options)
-        columns.refuse_totals(sheet)
-        y = columns.responses(sheet, sheet.find("y"), positive)
-        chosen, left_out = columns.choose_predictions(sheet, sheet.find_all(named), [sheet.find("y")], y)
-        return sheet.numbers(chosen), y, left_out
+        problem = read_problem([path], replace(ROLES, columns=named, positive=positive), Reading(**options))
+        return problem.rows.F, problem.rows.y, problem.left_out
 
     return read
 
 
+def workbook(**sheets):
+    def write(path):
+        with xlsxwriter.Workbook(path) as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for position, row in enumerate(rows):
+                    sheet.write_row(position, 1, row)
+
+    return write
+
+
+GRID = [["a", "b", "y"], *np.column_stack([F, Y]).tolist()]
 SAME = {
+    "csv.writer on Windows": CLEAN.replace("\n", "\r\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r", 1).replace("2\n", "2\r\n"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2 of utf-16": bz2.compress(CLEAN.encode("utf-16")),
+    "workbook": workbook(data=GRID),
+    "workbook with notes and a title": workbook(
+        notes=[["y"]], data=[[], ["Title"], [], *GRID[:3], [], *GRID[3:]]
+    ),
+    "workbook of text": workbook(data=[line.split(";") for line in GERMAN.split()]),
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
     "windows": CLEAN.replace("\n", "\r\n"),
@@ -144,7 +169,11 @@ REFUSED = [
     ("a,y\n.1,spam\n.2,ham\n", r"'ham', 'spam': name the one that counts as 1 with --positive"),
     (LINES[0], r"no rows below its header"),
     ("\n\n", r"is empty"),
-    (CLEAN.encode("utf-16"), r"not utf-8 text.*--encoding"),
+    (CLEAN.replace("b", "é").encode("cp1252"), r"not UTF-8 or UTF-16 text.*--encoding"),
+    (gzip.compress(CLEAN.encode())[:-12], r"cannot be unpacked"),
+    (b"PK\x03\x04 cut short", r"not a workbook"),
+    (workbook(a=GRID, b=GRID), r"sheets 'a', 'b'.*--sheet"),
+    (workbook(a=[["Title"], [], *GRID, [1, "oops", 2]]), r"row 8, column 'b': 'oops'"),
     (b"PAR1 cut short", r"not a complete Parquet file"),
 ]
 
@@ -161,6 +190,31 @@ def test_options_settle_what_the_file_leaves_open(read):
     assert read(doubtful, decimal=",")[0]["a"].to_list() == [1.234, 2.345]
     for encoding in ("cp1252", "utf-16"):
         assert read(CLEAN.replace("b", "é").encode(encoding), encoding=encoding)[0].columns == ["a", "é"]
+
+
+def test_a_sheet_is_chosen_by_name_and_keeps_every_digit(read):
+    tiny = [["a", "y"], [1.234567890123e-9, 1], [2, 3]]
+    assert read(workbook(first=GRID, second=tiny), sheet="SECOND")[0]["a"].to_list() == [1.234567890123e-9, 2]
+
+
+@pytest.mark.parametrize("end", ["\r\r\n", "\r"])
+def test_no_row_is_lost_past_the_sample_whatever_the_line_ends(read, end):
+    y = np.arange(12_000) + 0.5
+    assert np.array_equal(read("a,y" + end + "".join(f"{v + 0.25},{v}{end}" for v in y))[1], y)
+
+
+def test_a_header_may_start_as_a_zlib_stream_does(read):
+    assert np.array_equal(read(CLEAN.replace("a", "x^2"))[0]["x^2"], F[:, 0])
+
+
+def test_a_quoted_cell_after_a_space_loses_its_quotes(read):
+    assert read('a, y\n0.1, "yes"\n0.2, "no"\n')[1].tolist() == [1, 0]
+
+
+def test_parquet_columns_of_extension_types_are_left_out(read):
+    frame = pd.DataFrame({"a": F[:, 0], "y": Y, "when": pd.period_range("2024-01", periods=4, freq="M")})
+    table, _, left_out = read(frame.assign(band=pd.interval_range(0, 4)).to_parquet)
+    assert (table.columns, list(left_out)) == (["a"], ["when", "band"])
 
 
 def test_two_labels_become_zero_and_one(read):
@@ -180,7 +234,7 @@ def test_the_rows_past_the_sample_are_read_and_checked_too(read):
 
 
 def test_thousands_far_down_a_file_of_decimal_commas_are_not_fractions(read):
-    table, _, _ = read("a;y\n" + "0,5;1\n" * 11_000 + "1.234;2\n")
+    table, _, _ = read("a;y\n" + "0,5;1\n" * 11_000 + "1.234;2\n", named=["a"])
     assert table["a"].tail(2).to_list() == [0.5, 1234]
 
 

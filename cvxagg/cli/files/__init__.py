@@ -1,1 +1,1 @@
-"""Users' files: tables in, and saved models and predictions out."""
+"""Read and write files."""

@@ -9,6 +9,7 @@ import polars as pl
 _ORNAMENTS = r"^[$€£¥]\s*|\s*[$€£¥%]$"
 _SPACES = " '’\u00a0\u202f"  # Besides the other mark, these group thousands.
 _EITHER = re.compile(r"^[1-9]\d{0,2}[.,]\d{3}$")
+EITHER_WAY = "{} could be a fraction or thousands: pass --decimal '.' or --decimal ','"
 
 
 def _grouped(mark: str) -> str:
@@ -30,6 +31,9 @@ class Numerals:
 
     mark: str = "."
     certain: bool = False
+    between_commas: bool = (
+        False  # Programs that separate cells by commas use the point as their decimal mark.
+    )
 
     def read(self, text: pl.Series) -> pl.Series:
         """The numbers in `text`, with null for a cell that holds none."""
@@ -61,7 +65,7 @@ def find_numerals(sample: Sequence[Sequence[str]], separator: str) -> Numerals:
     if lead:
         return Numerals("." if lead > 0 else ",", certain=True)
     if separator == ",":
-        return Numerals()
+        return Numerals(between_commas=True)
     # No cell settles it, so every mark is followed by three digits. Beside whole numbers, that is suspect.
     columns = list(zip(*cells, strict=True))
     # A few rows cannot show what is usual in each column, so then the other columns count too.
@@ -72,10 +76,14 @@ def find_numerals(sample: Sequence[Sequence[str]], separator: str) -> Numerals:
         whole = [cell for cell in column if cell.isdecimal()]
         foreign = separator == ";" and "." in (doubtful or "")
         if doubtful and (hundreds or any(foreign or len(cell) == 3 for cell in whole)):
-            raise ValueError(
-                f"{doubtful} could be a fraction or thousands: pass --decimal '.' or --decimal ','"
-            )
+            raise ValueError(EITHER_WAY.format(doubtful))
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     if separator == ";" and any("," in cell and comma.match(cell) for cell in marked):
         return Numerals(",", certain=True)
     return Numerals()
+
+
+def doubtful_cell(cells: Sequence[str]) -> str | None:
+    """One of a column's cells with a mark, if all such cells, like 1.520, could be fractions or thousands."""
+    marked = [cell.strip(" $€£¥+−-\u00a0") for cell in cells if "." in cell or "," in cell]
+    return max(marked, key=len) if marked and all(map(_EITHER.match, marked)) else None

@@ -1,14 +1,16 @@
-"""Write results: never over an input, never in part, and with users' text kept as text."""
+"""Write results: never over an input, in the format that the name says, and with users' text kept as text."""
 
-import os
+import io
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from cvxagg.cli.files.sheet import Column
+from cvxagg.cli.options import strict_json
+from cvxagg.saving import atomic
 from cvxagg.tables import printable
 
 # A spreadsheet runs a cell that starts with one of these as a formula, unless it is a plain number.
@@ -16,68 +18,94 @@ _FORMULA = r"^\s*[-=+@]|^[\t\r]"
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?$"
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Refuse, before any long work, an output that cannot be written or would replace another named file."""
-    used = list(inputs)
+    used = list(filter(None, inputs))
     for path in filter(None, outputs):
         for other in used:
             if path.resolve() == other.resolve() or (
                 path.exists() and other.exists() and path.samefile(other)
             ):
                 raise ValueError(f"writing {path} would overwrite {other}, which this command also uses")
-        if path.exists() and not path.is_file():
-            raise ValueError(f"cannot write {path}: it is not a regular file")
-        if not path.resolve().parent.is_dir():
-            raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+        atomic.check_writable(path)
         used.append(path)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Any]:
-    """A binary file that takes the place of `path` once it is complete, and otherwise leaves no trace."""
-    path = path.resolve()
-    draft = path.with_name(f".cvxagg-{os.urandom(6).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_picture(drawing: Any, path: Path) -> None:
     """Save a matplotlib figure, or the figure of some axes, in the format that the file's ending names."""
-    with replacing(path) as file:
-        drawing.figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+    drawing.figure.savefig(file := io.BytesIO(), format=path.suffix[1:].lower(), dpi=150)
+    atomic.write(path, file.getvalue())
 
 
-def write_table(columns: Sequence[pl.Series], path: Path | None) -> None:
-    """Write Parquet, TSV or CSV, as the file's ending says. Without a file, print CSV."""
-    suffix = path.suffix.lower() if path else ""
-    if path and suffix in (".parquet", ".pq"):
-        with replacing(path) as file:
-            pl.DataFrame(columns).write_parquet(file)
-        return
-    names = _inert(pl.Series([column.name for column in columns]))
-    frame = pl.DataFrame(
-        (_inert(column.alias("")) if column.dtype == pl.String else column).alias(name)
-        for column, name in zip(columns, names, strict=True)
-    )
+def typed(column: Column) -> pl.Series:
+    """A column in the type that it was stored in. Text becomes numbers if that changes no spelling."""
+    for kind in (pl.Int64, pl.Float64) if column.stored.dtype == pl.String else ():
+        if (numbers := column.cells.cast(kind, strict=False)).cast(pl.String).equals(column.cells):
+            return numbers
+    return column.cells if column.stored.dtype == pl.String else column.stored
+
+
+def write_table(frame: pl.DataFrame, path: Path | None, as_json: bool = False) -> None:
+    """Write the format that the file's ending names. Without a file, print CSV or JSON."""
+    suffix = path.suffix.lower() if path else ".json" if as_json else ".csv"
+    file = io.BytesIO()
+    if suffix not in (".parquet", ".pq"):
+        frame = pl.DataFrame(map(_plain, frame))
+    try:
+        if suffix in (".parquet", ".pq"):
+            frame.write_parquet(file)
+        elif suffix == ".json":
+            file.write(f"{strict_json(frame.to_dict(as_series=False))}\n".encode())
+        elif suffix == ".xlsx":
+            _write_workbook(frame, file)
+        else:
+            text = frame.with_columns(
+                pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String).map_batches(_inert)
+            )
+            text.columns = _inert(pl.Series(frame.columns)).to_list()
+            text.write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+    except (pl.exceptions.PolarsError, TypeError) as error:
+        raise ValueError(f"these columns cannot be written as {suffix}, so try .parquet: {error}") from None
     if path:
-        with replacing(path) as file:
-            frame.write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+        atomic.write(path, file.getvalue())
     elif sys.stdout.isatty():
-        print("\n".join(map(printable, frame.write_csv().rstrip("\n").split("\n"))))
+        print("\n".join(map(printable, file.getvalue().decode().splitlines())))
     else:
-        sys.stdout.buffer.write(frame.write_csv().encode())
+        sys.stdout.buffer.write(file.getvalue())
+        sys.stdout.flush()
+
+
+def _plain(cells: pl.Series) -> pl.Series:
+    """Another library's type, such as JSON, as its text. A period of pandas' is stored as a mere count."""
+    if not isinstance(cells.dtype, pl.BaseExtension):
+        return cells
+    if (stored := cells.ext.storage()).dtype != pl.String:
+        raise ValueError(f"only a .parquet file can hold column {cells.name!r}, of type {cells.dtype}")
+    return stored
+
+
+def _write_workbook(frame: pl.DataFrame, file: io.BytesIO) -> None:
+    from xlsxwriter import Workbook
+
+    # A spreadsheet keeps 15 digits, so longer ids are written as text.
+    long = [
+        cells.name for cells in frame if cells.dtype.is_integer() and cells.cast(float).abs().ge(1e15).any()
+    ]
+    settings = {
+        "in_memory": True,
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+        "nan_inf_to_errors": True,
+    }
+    with Workbook(file, settings) as book:
+        formats: Any = {cells.name: "General" for cells in frame if cells.dtype.is_numeric()}
+        frame.cast(dict.fromkeys(long, pl.String)).write_excel(book, column_formats=formats)
 
 
 def _inert(text: pl.Series) -> pl.Series:
     """`text`, with an apostrophe before each cell that a spreadsheet would run."""
-    return ("'" + text).zip_with(text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER), text)
+    return (
+        ("'" + text)
+        .zip_with(text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER), text)
+        .alias(text.name)
+    )
