@@ -25,7 +25,7 @@ _MOST_CELLS, _MOST_COLUMNS, _FEWEST_ROWS = 500_000, 100, 20
     type=click.Choice(["link", "mean"], case_sensitive=False),
     help="What the columns hold: log-odds, log-means and the like, or probabilities and means.",
 )
-@click.option("--floor", type=float, help="How far a certain mean is moved from 0 or 1, as in the library.")
+@click.option("--floor", type=float, help="The share of the way to the mean that an exact 0 or 1 is moved.")
 @click.option("--intercept", is_flag=True, help="Also fit a constant, outside the set.")
 @click.option(
     "--cv",

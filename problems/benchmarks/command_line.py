@@ -59,7 +59,7 @@ def contest(n, M, folder):
     F, y = predictions(n, M)
     path = Path(folder) / "predictions.csv"
     pl.DataFrame(F, schema=[f"model{j}" for j in range(M)]).with_columns(y=y).write_csv(path)
-    commands = [["-m", "cvxagg", "fit", path, "--target", "y", "--json"]]
+    commands = [["-m", "cvxagg", "fit", path, "--target", "y", "--json", "--cv", "0"]]
     commands += [["-c", SCRIPT.format(objective=objective), path] for objective in (PLAIN, WITH_GRADIENT)]
     # The contestants take turns, so that a slow spell of the machine falls on all of them.
     rounds = [[timed(partial(weights_from, command, folder)) for command in commands] for _ in range(ROUNDS)]

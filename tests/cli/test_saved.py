@@ -45,6 +45,11 @@ def test_a_damaged_or_newer_file_is_refused(run, kind, change, message):
     run("predict m.json new.csv", refused=message)
 
 
+def test_a_model_that_knows_no_sizes_asks_about_thousands(run):
+    Path("new.csv").write_text("a;b\n1.520;1.480\n")
+    run("predict", str(SAVED / "aggregate-1.json"), "new.csv", refused="--decimal")
+
+
 def test_a_file_that_is_no_model_is_refused(run, table):
     run("predict t.csv t.csv", refused="t.csv is not a complete model file")
 

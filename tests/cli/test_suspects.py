@@ -70,6 +70,7 @@ def test_a_weak_prediction_and_its_residual_are_told_apart_only_by_name(fit):
         {"next_day_forecast": (TRUTH + rng.normal(0, 5, 120)).round()},
         {"index_model": TRUTH.round(), "year_ahead": (TRUTH + rng.normal(0, 20, 120)).round()},
         {"biased": TRUTH + 70},
+        {"max_depth_3": TRUTH + rng.normal(0, 10, 120), "pessimist": TRUTH - 70},
         {"baseline": np.full(120, 99.5)},
         {"noisy": TRUTH + rng.normal(0, 100, 120)},
         {"shrunk": 100 + 0.1 * (TRUTH - 100)},

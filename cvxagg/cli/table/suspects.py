@@ -123,11 +123,12 @@ def _bounds(F: Array, y: Array, names: list[str]) -> LeftOut:
     for low, high in np.argwhere(below):
         inside = np.flatnonzero(below[low] & below[:, high])
         middle, width = (F[:, low] + F[:, high]) / 2, F[:, high] - F[:, low]
-        covers = max(np.mean(y < F[:, low]), np.mean(y > F[:, high])) < _BEYOND
+        outer = np.mean(y < F[:, low]) < _BEYOND, np.mean(y > F[:, high]) < _BEYOND
+        covers = all(outer)
         centred = (np.abs(F[:, inside].T - middle).mean(axis=1) < _ROUNDING / 2 * width.mean()).any()
         if (covers and centred) or (len(inside) and named[low] and named[high]):
             ends |= {low, high}
-        elif named[low] != named[high]:
+        elif named[low] != named[high] and outer[named[high]]:
             ends.add(low if named[low] else high)
         elif covers:
             doubtful.append((low, high))
