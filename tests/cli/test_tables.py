@@ -133,6 +133,8 @@ def test_gaps_are_refused_unless_asked_for(run, wide, missing):
         assert list(found.values()) == pytest.approx(expected.weights, abs=1e-6)
         new = np.array(json.loads(run(f"predict m.json {file} --json"))["prediction"], dtype=float)
         assert new == pytest.approx(expected.predict(frame[list("abc")]), abs=1e-5, nan_ok=True)
+        tested = json.loads(run(f"fit {file} --target y --missing {missing} --test {file} --json"))["report"]
+        assert tested["loss"]["aggregate"] == pytest.approx(np.nanmean((new - frame.y) ** 2))
 
 
 @pytest.mark.parametrize(

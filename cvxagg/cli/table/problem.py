@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from cvxagg import ConvergenceError
 from cvxagg.cli.choices import make_family, make_set
@@ -50,8 +51,12 @@ class Problem:
     notes: Sequence[str] = ()
 
     def more_rows(self, files: Sequence[Path]) -> Rows:
-        """Other files, read as the first ones were."""
+        """Other files, read as the first ones were, without the rows that a fit would drop."""
         sheet = read_sheet_for(files, self.roles, self.reading, self.family)
+        if self.roles.missing:
+            gaps = np.array([column.gaps for column in self.dictionary.find(sheet)])
+            dropped = gaps.any(axis=0) if self.roles.missing == "drop" else gaps.all(axis=0)
+            sheet = sheet.take(pl.Series(np.flatnonzero(~dropped))) if not dropped.all() else sheet
         return _rows(sheet, self.dictionary, self.dictionary.find(sheet), self.roles, self.family)
 
 
