@@ -168,6 +168,8 @@ REFUSED = [
     ("name,y\nx,1\nz,2\n", r"no column of predictions. Left out: 'name' \(text\)"),
     ("a,y\n.1,spam\n.2,ham\n", r"'ham', 'spam': name the one that counts as 1 with --positive"),
     (LINES[0], r"no rows below its header"),
+    (workbook(a=GRID[:1]), r"no rows below its header"),
+    (pl.DataFrame(schema={"a": pl.Float64, "y": pl.Float64}).write_parquet, r"no rows below its header"),
     ("\n\n", r"is empty"),
     (CLEAN.replace("b", "é").encode("cp1252"), r"not UTF-8 or UTF-16 text.*--encoding"),
     (gzip.compress(CLEAN.encode())[:-12], r"cannot be unpacked"),

@@ -51,7 +51,7 @@ def read_sheet(path: Path, wanted: Sequence[str], reading: Reading, as_text: Seq
                 f"{source} is not {reading.encoding or 'UTF-8 or UTF-16'} text: save it as CSV UTF-8, "
                 "or name its encoding, as in --encoding cp1252"
             ) from None
-    if frame.width == 1:
+    if frame.is_empty():
         raise ValueError(f"{source} has no rows below its header")
     origin = frame.select(source=pl.lit(source), unit=pl.lit("row" if typed else "line"), line="line")
     doubts = [None if reading.decimal else doubtful_cell(cells) for cells in zip(*sample, strict=True)]
