@@ -15,11 +15,13 @@ CLIP = 1e-9  # A probability or a mean count is kept this far from the ends of i
 # The thresholds of the rule that tells means from θ.
 _GLANCE, _ROWS, _COLUMNS = 64, 4096, 256  # A first look, and the sample that decides.
 _INSIDE = 0.8  # The share of means that must be in range. A linear model's are not all.
-_FAR, _CLOSE = 3.0, 0.3  # A biased model is within this factor of y's level, and a sound one this share.
+_FAR = 3.0  # A biased model is within this factor of y's level,
+_CLOSE, _EXACT = 0.3, 0.03  # a sound one within this share of it, and one fitted to such rows within this.
 _AGREEMENT = 0.5  # Predictions of one thing correlate at least this much.
 _MOST = 0.6  # A clear majority. Among many related features, half can go with y by chance of scale.
 _SLACK = 0.1  # "About as well" is within this share.
-_SIGNIFICANT = 3.0  # Standard errors.
+_NEARLY = 0.75  # "Nearly as well" is this share of the gain. Real features stay below it.
+_SIGNIFICANT, _SUGGESTIVE = 3.0, 2.0  # Standard errors.
 _ROUNDING = 0.03  # Probabilities that were saved with two decimals sum to one this closely.
 
 
@@ -181,63 +183,69 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
     """Which columns of X / unit predict y as they stand. Each row has its `share` of the weight.
 
     A candidate keeps to the range of means, is near the level of y, and is closer to y as a mean than as θ.
-    A feature can be all that by chance, so one of three signs must show that the table holds predictions:
-
-    - most of them agree, and their average predicts y about as well as a regression on all the columns;
-    - one of them alone does so, and not as a feature would;
-    - every column is at the very level of y with no intercept to explain it, and none goes against y.
-
+    A feature can be all that by chance, so the table must also show one of the signs below.
     Dummies and constants give no sign, unless there is nothing else and each of them is a vote on y.
     """
     low, high = family.mean_range
     level, levels = share @ y, share @ X / unit
-    variance, rows = share @ (y - level) ** 2, 1 / (share @ share)
-    noise, room = _SIGNIFICANT * np.sqrt(variance / rows), min(level - low, high - level)
+    variance = share @ (y - level) ** 2
+    noise, room = _SIGNIFICANT * np.sqrt(variance * (share @ share)), min(level - low, high - level)
     near = np.minimum(levels - low, high - levels)
     found = (near < _FAR * room + noise) & (near > room / _FAR - noise) & (near > 0) & (variance > 0)
     if not found.any():
         return found
     table, X = X, X / unit
-    inside = share @ (X.clip(low, high) == X) >= _INSIDE
-    if unit > 1:
-        inside &= table.max(axis=0) > high
+    inside = (share @ (X.clip(low, high) == X) >= _INSIDE) & (unit == 1 or table.max(axis=0) > high)
     errors = share @ (X - y[:, None]) ** 2
     as_theta = family.mean(table.ravel()).reshape(X.shape)
     as_theta[(table <= family.domain[0]) | (table >= family.domain[1])] = np.nan
     found &= inside & ~(share @ (as_theta - y[:, None]) ** 2 <= errors)
     if not found.any():
         return found
-
     plain = ((table == 0) | (table == 1)).all(axis=0) | (table == table[0]).all(axis=0)
-    intercept = intercept or bool((table == 1).all(axis=0).any())
     if plain.all():
         return inside & (len(found) > 1) & (errors < variance).all()
     if not (found := found & ~plain).any():
         return found
-    best = np.flatnonzero(found)[errors[found].argmin()]
-    centred = X - levels
+
+    intercept = intercept or bool((table == 1).all(axis=0).any())
+    best, centred = np.flatnonzero(found)[errors[found].argmin()], X - levels
     spread = np.sqrt(share @ centred**2)
     agreement = (share * centred[:, best]) @ centred / (spread * spread[best])
-    slopes = (share * (y - level)) @ centred / spread**2
-    goes_with_y = (slopes * spread > noise) & (slopes > 1 / _FAR)
+    with_y = (share * (y - level)) @ centred / spread  # Beyond `noise`, the column clearly goes with y.
+    hint = noise * _SUGGESTIVE / _SIGNIFICANT
+    sloped = with_y > spread / _FAR
     at_level = inside & ~plain & (np.abs(levels - level) < _CLOSE * room + noise)
+    exact = at_level & (np.abs(levels - level) < _EXACT * room + hint)
     team = found & (agreement > _AGREEMENT)
     explained = _explained(centred, y - level, share)
 
-    if team.sum() > max(1, _MOST * np.sum(inside & ~plain)):
-        blend = X[:, team].mean(axis=1)
-        gain, chance = variance - share @ (blend - y) ** 2, noise * spread[team].mean() + noise**2
-        # Models that share a bias still go with y, and agree more closely than related features do.
-        biased = goes_with_y[best] and (not intercept or agreement[team].mean() > 1 - _SLACK)
-        sign = biased or (at_level[best] and gain > (1 - _SLACK) * explained - chance)
-    else:
-        sign = unit == 1 and variance - errors[best] > max((1 - _SLACK) * explained, noise**2)
-        sign = sign and not (intercept and _is_linear_in_theta(centred[:, best], y, share, family))
-    hint = sign or (found & (slopes * spread > 2 / 3 * noise) & (slopes > 1 / _FAR)).any()
-    against = (slopes * spread < -noise).any()
-    if hint and not (intercept or against) and unit == 1 and len(found) > 1 and at_level.all():
+    def gain(columns: Mask) -> float:
+        """How much of the variance of y these columns' average removes, given the benefit of the doubt."""
+        error = share @ (X[:, columns].mean(axis=1) - y) ** 2
+        return variance - error + noise * spread[columns].mean() + noise**2
+
+    most = team.sum() > max(1, _MOST * np.sum(inside & ~plain))
+    peers = exact & (agreement > max(_AGREEMENT / 2, noise / np.sqrt(variance)))
+    overfit = _EXACT * variance * (peers.sum() > 2)  # Models of a y that is mostly noise fall short by this.
+    signs = (
+        # Several columns have the very mean of y, agree, and their average does nearly as well as a regression.
+        exact[best] and peers.sum() > 1 and gain(peers) > _NEARLY * explained - overfit,
+        # Most columns agree, and their average does about as well as that regression on all the columns.
+        most and at_level[best] and gain(team) > (1 - _SLACK) * explained,
+        # Most share a bias, but go with y. Beside an intercept, they agree more closely than features do.
+        most and with_y[best] > noise and sloped[best] and agreement[team].mean() > intercept * (1 - _SLACK),
+        # One column alone does about as well as that regression, and not by way of a slope in θ.
+        unit == 1
+        and variance - errors[best] > max((_NEARLY if exact[best] else 1 - _SLACK) * explained, noise**2)
+        and not (intercept and _is_linear_in_theta(centred[:, best], y, share, family)),
+    )
+    # Every column is at the level of y, with no intercept to explain that, and none goes against y.
+    level_with_y = unit == 1 and len(found) > 1 and at_level.all() and not intercept and with_y.min() > -noise
+    if level_with_y and (found & sloped & (with_y > hint)).any():
         return at_level
-    found = sign & (team | (at_level & (errors < (1 + _SLACK) * variance)) | (plain & inside & (slopes > 0)))
+    harmless = exact | (at_level & (errors < (1 + _SLACK) * variance)) | (plain & inside & (with_y > 0))
+    found = any(signs) & (team | harmless)
     # A poor model among good ones holds probabilities too. A count beside them may be anything.
     return inside if high < np.inf and inside.all() and found.mean() > _MOST else found
 

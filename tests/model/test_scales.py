@@ -64,6 +64,12 @@ def test_means_are_refused_over_any_set(rng, constraint, intercept):
             ca.Model(F, responses, family, constraint, intercept=intercept, **options)
 
 
+def test_means_are_found_among_many_features_of_their_size(rng):
+    C, y = counts(rng)
+    units = mean_units(np.c_[C, rng.uniform(0, 9, (N, 20))], y, ca.Poisson(), intercept=True)
+    assert list(units) == [1] * 3 + [0] * 20
+
+
 def test_each_column_is_judged(rng):
     P, y = probabilities(rng)
     table = np.c_[rng.normal(size=N), P[:, :2], logit(P[:, 2]), 5 + rng.random(N)]
