@@ -221,14 +221,12 @@ def _read_labels(F: Any, y: Any, loss: Loss) -> tuple[Any, tuple[Any, ...] | Non
         isinstance(loss, Multinomial) or _takes_two_classes(loss)
     ):
         return y, None
-    numbers = not isinstance(classes[0], str)
-    if loss.vector:
-        count = np.shape(next(iter(F.values()), ()) if isinstance(F, Mapping) else F)[-1:]
-    else:
-        count = (2,)
-    if (len(classes),) == count:
+    first = next(iter(F.values()), ()) if isinstance(F, Mapping) else F
+    # An F with no axis of classes gives no count, and is refused when it is read.
+    count = np.shape(first)[2 - (first is not F) :] if loss.vector else (2,)
+    if count in ((), (len(classes),)):
         return inputs.as_codes(y, classes), classes
-    if numbers:
+    if not isinstance(classes[0], str):
         return y, None
     raise ValueError(f"{loss.name} has {listed(count)} classes here, but y has the labels {listed(classes)}")
 

@@ -229,7 +229,7 @@ def _predictions(X: Array, unit: int, y: Array, share: Array, family: Any, inter
     peers = exact & (agreement > max(_AGREEMENT / 2, noise / np.sqrt(variance)))
     overfit = _EXACT * variance * (peers.sum() > 2)  # Models of a y that is mostly noise fall short by this.
     signs = (
-        # Several columns have the very mean of y, agree, and their average does nearly as well as a regression.
+        # Several columns agree, have the very mean of y, and on average do nearly as well as a regression.
         exact[best] and peers.sum() > 1 and gain(peers) > _NEARLY * explained - overfit,
         # Most columns agree, and their average does about as well as that regression on all the columns.
         most and at_level[best] and gain(team) > (1 - _SLACK) * explained,
@@ -302,13 +302,13 @@ def _beats_chance(F: Array, y: Array) -> Mask:
 
 
 def contrary_class(F: Array, y: Array) -> int | None:
-    """A class whose own rows get clearly less from most columns than the other rows do, if there is one."""
+    """A class whose own rows get clearly less than the others from many columns, and more from none."""
     F, y = F[_sample(len(F))][..., :_COLUMNS], y[_sample(len(F))]
     for code in range(F.shape[1]) if F.ndim == 3 else [1]:
         X, member = F[:, code] if F.ndim == 3 else F, (y == code) - np.mean(y == code)
         covariances = member @ X / len(y)
-        clearly = covariances < -_SIGNIFICANT * X.std(axis=0) * member.std() / np.sqrt(len(y)) - CLIP
-        if clearly.mean() > _MOST:
+        clear = np.abs(covariances) > _SIGNIFICANT * X.std(axis=0) * member.std() / np.sqrt(len(y)) + CLIP
+        if clear.mean() > 1 - _MOST and (covariances[clear] < 0).all():
             return code
     return None
 

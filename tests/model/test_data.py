@@ -122,6 +122,8 @@ def test_several_labels_and_frames_that_name_them(rng, labels):
     }
     fit = ca.aggregate(models, pd.Categorical(np.array(labels)[codes]), "multinomial", scale="mean")
     predictions = fit.predict(models, as_frame=True)
+    with pytest.raises(ValueError, match="sorted order"):
+        ca.aggregate(P[:, :, ::-1], pd.Categorical(np.array(labels)[codes]), "multinomial", scale="mean")
     assert list(predictions) == list(fit.classes) == labels and fit.names == ("u", "v")
     assert_allclose(predictions, ca.aggregate(P, codes, "multinomial", scale="mean").predict(P))
 
