@@ -63,6 +63,11 @@ def make_folds(
     return folds
 
 
+def cut(values: Any, rows: Any) -> Any:
+    """Some rows of an array that is optional."""
+    return None if values is None else values[rows]
+
+
 def in_time_order(folds: Folds) -> bool:
     """Whether every fold trains on rows that come before those that it holds out."""
     return all(train.max() < test.min() for train, test in folds)
@@ -80,6 +85,11 @@ def group_codes(groups: Any, n_rows: int) -> Rows:
         return _codes(labels)
 
 
+def sums_by(codes: Rows, values: Array) -> Array:
+    """Each column's sum over the rows of each group."""
+    return np.column_stack([np.bincount(codes, column) for column in values.T])
+
+
 def copies(X: Any, y: NDArray[Any]) -> Rows | None:
     """A group for each row, shared by rows that are copies of one observation. None if there are no copies.
 
@@ -89,7 +99,7 @@ def copies(X: Any, y: NDArray[Any]) -> Rows | None:
     if y.dtype.kind == "f" and np.diff(np.sort(y)).all():
         return None
     rows, inputs = np.arange(len(y)), np.zeros(len(y), np.intp)
-    for column in _columns(X):  # Each column splits the sets of rows that agree so far.
+    for column in columns_of(X):  # Each column splits the sets of rows that agree so far.
         inputs = _codes(inputs * len(y) + _codes(column[rows]))
         tied = np.bincount(inputs)[inputs] > 1
         rows, inputs = rows[tied], inputs[tied]
@@ -110,14 +120,15 @@ def copies(X: Any, y: NDArray[Any]) -> Rows | None:
     return _codes(groups)
 
 
-def _columns(X: Any) -> Iterator[NDArray[Any]]:
+def columns_of(X: Any) -> Iterator[NDArray[Any]]:
+    """The columns of any table, as arrays. One column stands for all those of a sparse matrix or a list."""
     if issparse(X):  # Rows that differ have different random sums, and SciPy adds each row in one order.
         yield X @ np.random.default_rng(0).normal(size=X.shape[1])
     elif isinstance(X, list | tuple):
         yield np.fromiter(X, object, len(X))
     elif isinstance(X, dict):
         for part in X.values():
-            yield from _columns(part)
+            yield from columns_of(part)
     elif hasattr(X, "columns"):
         import narwhals
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cvxagg.errors import NoOptimumError
-from cvxagg.folds import Folds, Rows, group_codes
+from cvxagg.folds import Folds, Rows, group_codes, sums_by
 from cvxagg.inputs import Array, Names
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
@@ -138,7 +138,7 @@ def score_folds(folds: Folds, score: Callable[[Rows, Rows], Array]) -> tuple[Row
     if not scored:
         raise failures[0]
     rows, position = np.unique(np.concatenate([test for test, _ in scored]), return_inverse=True)
-    losses = _sums(np.vstack([values for _, values in scored]), position) / np.bincount(position)[:, None]
+    losses = sums_by(position, np.vstack([values for _, values in scored])) / np.bincount(position)[:, None]
     notes = [f"{len(rows):,} rows in {len(scored)} folds, each scored with weights chosen on other rows."]
     if failures:
         notes.append(f"Left out, since their training rows have no optimum: {len(failures)} of the folds.")
@@ -165,7 +165,7 @@ def _mean_and_error(
         terms = (values - mean) * share[:, None]
         if groups is not None:
             codes = group_codes(groups, len(values))
-            terms = _sums(terms, codes)[np.argsort(np.unique(codes, return_index=True)[1])]
+            terms = sums_by(codes, terms)[np.argsort(np.unique(codes, return_index=True)[1])]
         count, variance = len(terms), np.sum(terms**2, axis=0)
         neighbours = terms[1:] * terms[:-1]
         # The second term guards heavy tails, in which two large neighbours can be most of the variance.
@@ -187,7 +187,3 @@ def _serial_variance(terms: Array) -> float:
     kept = pairs[np.logical_and.accumulate(pairs > 0)]
     # Centring takes about 1/count of the answer from each of the lags, of which a pair stands for four.
     return float((2 * kept.sum() - terms @ terms) * (1 + 4 * len(kept) / count))
-
-
-def _sums(values: Array, codes: Rows) -> Array:
-    return np.column_stack([np.bincount(codes, column) for column in values.T])

@@ -1,12 +1,46 @@
 """The machines that an estimator combines when the user names none."""
 
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+from scipy.sparse import issparse
 from sklearn import ensemble, linear_model, neighbors
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array
+
+from cvxagg.estimators.mixcobra_inputs import PlainInputs
+from cvxagg.folds import columns_of
+from cvxagg.inputs import Array, refuse_rows
 
 _RIDGE_PENALTIES = tuple(10.0**power for power in range(-4, 5))
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Numbers from any table: indicators for text and categories, and the median for a missing number."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        self.inputs_ = PlainInputs()
+        if (table := self.inputs_.fit_transform(_checked(X))) is None:
+            raise ValueError("the default machines need columns of numbers or of categories: pass estimators")
+        return table
+
+    def transform(self, X: Any) -> Any:
+        return self.inputs_.transform(_checked(X))
+
+
+def _checked(X: Any) -> Any:
+    if issparse(X) or (isinstance(X, np.ndarray) and X.dtype != object):
+        return check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan")
+    for position, column in enumerate(columns_of(X)):
+        if column.dtype.kind == "f":
+            refuse_rows(np.isinf(column), f"X has infinite values in column {position}")
+    return X
 
 
 def default_machines(classify: bool, n_rows: int) -> list[tuple[str, Any]]:
@@ -22,11 +56,11 @@ def default_machines(classify: bool, n_rows: int) -> list[tuple[str, Any]]:
         near = neighbors.KNeighborsRegressor(n_neighbors)
         forest, boosting = ensemble.ExtraTreesRegressor, ensemble.HistGradientBoostingRegressor
     return [
-        ("linear", make_pipeline(StandardScaler(), linear)),
-        ("neighbors", make_pipeline(StandardScaler(), near)),
+        ("linear", make_pipeline(TableEncoder(), StandardScaler(), linear)),
+        ("neighbors", make_pipeline(TableEncoder(), StandardScaler(), near)),
         # Leaves grow with the table, which keeps a tree to some thousands of nodes.
-        ("forest", forest(min_samples_leaf=1 + n_rows // 10_000)),
-        ("boosting", boosting(max_depth=4, min_samples_leaf=leaf)),
+        ("forest", make_pipeline(TableEncoder(), forest(min_samples_leaf=1 + n_rows // 10_000))),
+        ("boosting", make_pipeline(TableEncoder(), boosting(max_depth=4, min_samples_leaf=leaf))),
     ]
 
 
@@ -47,7 +81,13 @@ def weighted_machines(classify: bool, positive: bool, n_rows: int) -> list[tuple
         forest = ensemble.ExtraTreesRegressor
         boosting = ensemble.HistGradientBoostingRegressor(loss="poisson" if positive else "squared_error")
     return [
-        ("linear", make_pipeline(StandardScaler(), linear)),
-        ("forest", forest(min_samples_leaf=1 + n_rows // 10_000)),
-        ("boosting", boosting.set_params(max_depth=4)),
+        ("linear", make_pipeline(TableEncoder(), StandardScaler(), linear)),
+        ("forest", make_pipeline(TableEncoder(), forest(min_samples_leaf=1 + n_rows // 10_000))),
+        # A least number of rows in a leaf would not count weights, so a ridge penalty tames small leaves.
+        (
+            "boosting",
+            make_pipeline(
+                TableEncoder(), boosting.set_params(max_depth=4, min_samples_leaf=1, l2_regularization=10)
+            ),
+        ),
     ]

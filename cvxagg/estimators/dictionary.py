@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxagg.folds import sums_by
 from cvxagg.inputs import Array
 from cvxagg.model.scales import to_link
 
@@ -66,19 +67,41 @@ class Sample:
         cut = {name: values[rows] for name, values in columns.items() if values is not None}
         return replace(self, family=family_on(self.family, rows), **cut)
 
-    def deviances(self, weights: Array, intercept: float | Array = 0.0) -> Array:
-        """Each row's deviance under a blend. It is infinite where θ leaves the family's domain."""
-        theta = np.moveaxis(self.theta, 1, -1) @ weights + intercept
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    def mean(self, values: Array) -> Any:
+        return np.average(values, axis=0, weights=self.weight)
+
+    def by_group(self, values: Array) -> Array:
+        """The sums over each group of a table with a row for each row."""
+        return values if self.groups is None else sums_by(self.groups, values)
+
+    def deviances(self, theta: Array) -> Array:
+        """Each row's deviance at θ plus its offset. It is infinite where that leaves the family's domain."""
         theta = theta if self.offset is None else theta + self.offset
-        low, high = self.family.domain
-        inside = ((theta > low) & (theta < high)).reshape(len(theta), -1).all(axis=1)
         with np.errstate(all="ignore"):
-            return np.where(inside, self.family.deviance(theta, self.y), np.inf)
+            return np.where(outside_domain(self.family, theta), np.inf, self.family.deviance(theta, self.y))
 
     def own_deviances(self) -> Array:
         """The same for each machine alone, as (rows, machines)."""
-        alone = (replace(self, theta=self.theta[:, m : m + 1]) for m in range(self.theta.shape[1]))
-        return np.column_stack([sample.deviances(np.ones(1)) for sample in alone])
+        return np.column_stack([self.deviances(self.theta[:, m]) for m in range(self.theta.shape[1])])
+
+    def actual_over_expected(self, theta: Array) -> float:
+        """The total of the responses over that of the means."""
+        theta = theta if self.offset is None else theta + self.offset
+        return float(self.mean(self.y) / self.mean(self.family.mean(theta)))
+
+
+def mix(columns: Array, weights: Array) -> Array:
+    """The weighted sum along the second axis."""
+    return columns @ weights if columns.ndim == 2 else weights @ columns
+
+
+def outside_domain(family: Any, theta: Array) -> NDArray[np.bool_]:
+    low, high = family.domain
+    return ~((theta > low) & (theta < high)).reshape(len(theta), -1).all(axis=1)
 
 
 def family_on(family: Any, rows: Any) -> Any:

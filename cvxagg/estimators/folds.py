@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from cvxagg import folds
 
 HALVES = "halves"
+_VALIDATION_FOLDS = 10  # Early stopping takes one, as in scikit-learn's own boosting.
 
 
 def is_halves(cv: Any) -> bool:
@@ -18,6 +19,18 @@ def is_halves(cv: Any) -> bool:
 def is_shuffled(cv: Any) -> bool:
     """Whether the folds are ours to draw."""
     return cv is None or is_halves(cv) or isinstance(cv, Integral)
+
+
+def validation_rows(
+    train: folds.Rows, y: NDArray[Any], clusters: Any, *, classify: bool, ordered: bool, seed: int
+) -> folds.Rows:
+    """The training rows that a machine stops early on: the latest of a series, or else whole clusters."""
+    if ordered:
+        return train[-len(train) // _VALIDATION_FOLDS :]
+    groups = folds.cut(clusters, train)
+    return train[
+        folds.make_folds(_VALIDATION_FOLDS, y[train], groups=groups, stratify=classify, seed=seed)[0][1]
+    ]
 
 
 def make_folds(cv: Any, X: Any, y: NDArray[Any], *, classify: bool, seed: int, **params: Any) -> folds.Folds:

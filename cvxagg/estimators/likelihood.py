@@ -1,5 +1,6 @@
 """Estimators for which X itself is the dictionary."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from cvxagg.estimators.columns import validated
-from cvxagg.estimators.weights_base import Classifying, Regressing, Solving
+from cvxagg.estimators.weights_base import Classifying, Regressing, Solution, Solving, solve_weights
 from cvxagg.geometry import Ball, as_set
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
 from cvxagg.model.scales import is_simplex
@@ -27,6 +28,22 @@ class _Likelihood(Solving):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.scale != "mean"
         return tags
+
+    def _solve(self, F: Any, y: Any, family: Any, names: Names | None, scale: str, **data: Any) -> Solution:
+        options = {"intercept": self.fit_intercept, "penalty": self.penalty} | self._options() | data
+        return solve_weights(F, y, family, self._set(), names, scale, **options)
+
+    def _keep(self, solution: Solution) -> None:
+        self.fit_, self.weights_, self.intercept_ = solution
+
+    def _theta(self, F: Any, offset: Any = None) -> Array:
+        """θ for new rows of the dictionary."""
+        per_class = np.ndim(self.intercept_) > 0
+        shift = 0.0 if per_class else float(self.intercept_)
+        theta = replace(self.fit_.predictor, weights=self.weights_, intercept=shift, names=None).theta(
+            F, offset
+        )
+        return theta + self.intercept_ if per_class else theta
 
     def _names(self) -> Names | None:
         return tuple(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None

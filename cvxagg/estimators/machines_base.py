@@ -2,24 +2,26 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import config_context, get_config
+from sklearn import get_config
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
+from sklearn.exceptions import FitFailedWarning
 from sklearn.utils import Bunch, Tags, check_random_state, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cvxagg.estimators.columns import validated
 from cvxagg.estimators.default_machines import default_machines
-from cvxagg.estimators.folds import is_halves, is_shuffled, make_folds
+from cvxagg.estimators.fit_arguments import is_wrapper, request_weights, weight_arguments
+from cvxagg.estimators.folds import is_halves, is_shuffled, make_folds, validation_rows
 from cvxagg.estimators.machines import Machine, fit_out_of_fold, predict_all, seeded
-from cvxagg.folds import Rows, copies, group_codes
+from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_non_finite
 
 
@@ -52,6 +54,7 @@ class Ensemble(BaseEstimator):
     cv: Any
     n_jobs: int | None
     random_state: Any
+    _defaults_take_any_table = False  # True where no `estimators` means the default machines.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; if `deep`, also each machine as ``name`` and its own as ``name__parameter``."""
@@ -84,8 +87,10 @@ class Ensemble(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         accepted = [get_tags(m).input_tags for m in self._active().values() if hasattr(m, "__sklearn_tags__")]
-        tags.input_tags.allow_nan = bool(accepted) and all(tag.allow_nan for tag in accepted)
-        tags.input_tags.sparse = bool(accepted) and all(tag.sparse for tag in accepted)
+        known = bool(accepted) or self._defaults_take_any_table
+        tags.input_tags.allow_nan = known and all(tag.allow_nan for tag in accepted)
+        tags.input_tags.sparse = known and all(tag.sparse for tag in accepted)
+        tags.input_tags.pairwise = any(tag.pairwise for tag in accepted)
         return tags
 
     def _given(self) -> dict[str, Any]:
@@ -149,6 +154,7 @@ class Ensemble(BaseEstimator):
         groups: Any = None,
         probabilities: bool = True,
         scores: bool = False,
+        drop_failures: bool = False,
         params: dict[str, Any] | None = None,
     ) -> Training:
         """Fit the machines and return their held-out predictions. Rows of zero weight take no part.
@@ -163,7 +169,8 @@ class Ensemble(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         models, classes = self._models(len(y)), self.classes_ if is_classifier(self) else None
         machines = [
-            Machine(name, seeded(m, seed), classes, probabilities, scores) for name, m in models.items()
+            Machine(name, seeded(m, seed), classes, probabilities, scores, self._routes())
+            for name, m in models.items()
         ]
         fit_params, split_params = self._route(machines, weight, groups, params or {})
 
@@ -181,14 +188,31 @@ class Ensemble(BaseEstimator):
         if not folds:
             raise ValueError("no fold has rows of positive weight both to train on and to predict")
         refit_on = None if is_halves(self.cv) else everything[used]
-        with config_context(enable_metadata_routing=self._routes()):
-            self._machines, held_out = fit_out_of_fold(
-                machines, X, y, folds, refit_on=refit_on, params=fit_params, n_jobs=self.n_jobs
-            )
+        split: dict[str, Any] = {
+            "classify": classes is not None,
+            "ordered": in_time_order(folds),
+            "seed": seed,
+        }
+        self._machines, held_out = fit_out_of_fold(
+            machines,
+            X,
+            y,
+            folds,
+            refit_on=refit_on,
+            params=fit_params,
+            validation=partial(validation_rows, y=y, clusters=clusters, **split),
+            drop_failures=drop_failures,
+            n_jobs=self.n_jobs,
+        )
         self.estimators_ = [machine.model for machine in self._machines]
-        self.named_estimators_ = Bunch(**dict(zip(models, self.estimators_, strict=True)))
+        self.named_estimators_ = Bunch(**{machine.name: machine.model for machine in self._machines})
+        self.failures_ = held_out.failures
+        for name, error in held_out.failures.items():
+            warnings.warn(
+                f"the machine {name!r} failed, and is left out. {error}", FitFailedWarning, stacklevel=3
+            )
         rows = held_out.rows
-        weight, groups, clusters = (None if v is None else v[rows] for v in (weight, groups, clusters))
+        weight, groups, clusters = (cut(values, rows) for values in (weight, groups, clusters))
         return Training(rows, held_out.predictions, y[rows], weight, groups, folds, clusters)
 
     def _predict_machines(self, X: Any, only: Any = None) -> Array:
@@ -204,7 +228,7 @@ class Ensemble(BaseEstimator):
     def _route(
         self, machines: list[Machine], weight: Array | None, groups: Any, params: dict[str, Any]
     ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
-        """The arguments of each machine's `fit`, and those of the splitter."""
+        """The arguments of each machine's `fit`, and the splitter's. Wrappers get theirs by routing."""
         split_params = {} if groups is None else {"groups": groups}
         if self._routes():
             given = params | split_params | ({} if weight is None else {"sample_weight": weight})
@@ -213,10 +237,15 @@ class Ensemble(BaseEstimator):
                 split_params = routed["cv"]["split"]
             return {machine.name: dict(routed[machine.name]["fit"]) for machine in machines}, split_params
         fit_params: dict[str, dict[str, Any]] = {machine.name: {} for machine in machines}
-        for machine in machines if weight is not None else ():
-            if keys := _weight_arguments(machine.model):
+        for m, machine in enumerate(machines):
+            if weight is None or machine.frozen:
+                continue
+            if keys := weight_arguments(machine.model):
                 fit_params[machine.name] = dict.fromkeys(keys, weight)
-            elif self.estimators is not None and not machine.frozen:
+                if is_wrapper(machine.model):
+                    request_weights(machine.model)
+                    machines[m] = replace(machine, routed=True)
+            elif self.estimators is not None:
                 message = f"the machine {machine.name!r} takes no sample_weight, so it is trained without"
                 warnings.warn(message, stacklevel=4)
         for key, value in params.items():
@@ -229,14 +258,3 @@ class Ensemble(BaseEstimator):
 
 def _dropped(model: Any) -> bool:
     return isinstance(model, str) and model == "drop"
-
-
-def _weight_arguments(model: Any) -> list[str]:
-    """The names under which `model.fit` takes weights. If a pipeline's last step does, so do all that can."""
-    if not isinstance(model, Pipeline):
-        return (
-            ["sample_weight"] if hasattr(model, "fit") and has_fit_parameter(model, "sample_weight") else []
-        )
-    if not _weight_arguments(model.steps[-1][1]):
-        return []
-    return [f"{name}__{key}" for name, step in model.steps for key in _weight_arguments(step)]

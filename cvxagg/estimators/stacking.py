@@ -10,8 +10,10 @@ from cvxagg.estimators.default_machines import weighted_machines
 from cvxagg.estimators.dictionary import Sample, family_on
 from cvxagg.estimators.stacking_base import Stack
 from cvxagg.estimators.weights_base import Classifying, Regressing
+from cvxagg.folds import cut
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
 from cvxagg.model.data import read_responses
+from cvxagg.model.scales import FLOOR
 
 
 class StackRegressor(Regressing, Stack):
@@ -62,20 +64,21 @@ class StackRegressor(Regressing, Stack):
         constraint: Any = None,
         *,
         cv: Any = None,
-        fit_intercept: bool = False,
-        floor: float = 0.03,
+        fit_intercept: bool | None = None,
+        floor: float = FLOOR,
         penalty: Any = None,
         method: str = "auto",
         solver: str | None = None,
         solver_options: dict[str, Any] | None = None,
         tol: float = 1e-8,
+        on_error: str = "raise",
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.estimators, self.family, self.constraint, self.cv = estimators, family, constraint, cv
         self.fit_intercept, self.floor, self.penalty = fit_intercept, floor, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
-        self.n_jobs, self.random_state = n_jobs, random_state
+        self.on_error, self.n_jobs, self.random_state = on_error, n_jobs, random_state
 
     def fit(
         self,
@@ -102,22 +105,24 @@ class StackRegressor(Regressing, Stack):
         """
         refuse_misaligned(X=X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         family, y = self._family(), self._check_y(y)
-        self._set()  # A set that is none is refused before the long work.
+        self._check_parameters()
         weight = None if sample_weight is None else as_sample_weight(sample_weight, len(y))
         means, draws = read_responses(y, family, len(y), weight, means=True)
         offset = _log_exposure(exposure, family, len(y))
         if offset is not None:
             size = np.exp(offset)
             means, draws = means / size, size if draws is None else draws * size
-        training = self._fit_machines(X, means, sample_weight=draws, groups=groups, params=params)
+        training = self._fit_machines(
+            X, means, sample_weight=draws, groups=groups, drop_failures=self.on_error == "drop", params=params
+        )
         rows = training.rows
-        weight, offset = (None if values is None else values[rows] for values in (weight, offset))
+        weight, offset = cut(weight, rows), cut(offset, rows)
         return self._learn(training, family_on(family, rows), y[rows], weight, offset)
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
         """The mean of each row: a probability for the binomial. With ``exposure=1``, the rate."""
         check_is_fitted(self, "weights_")
-        theta = self._predict_theta(X, offset=0)
+        theta = self._predict_theta(X)
         offset = self._new_offset(exposure, len(theta))
         return self._link.family.mean(theta if offset is None else theta + offset)
 
@@ -168,26 +173,33 @@ class StackClassifier(Classifying, Stack):
         constraint: Any = None,
         *,
         cv: Any = None,
-        fit_intercept: bool = False,
-        floor: float = 0.03,
+        fit_intercept: bool | None = None,
+        floor: float = FLOOR,
         penalty: Any = None,
         method: str = "auto",
         solver: str | None = None,
         solver_options: dict[str, Any] | None = None,
         tol: float = 1e-8,
+        on_error: str = "raise",
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.estimators, self.constraint, self.cv = estimators, constraint, cv
         self.fit_intercept, self.floor, self.penalty = fit_intercept, floor, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
-        self.n_jobs, self.random_state = n_jobs, random_state
+        self.on_error, self.n_jobs, self.random_state = on_error, n_jobs, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any) -> Self:
         """Fit the machines out of fold, choose their weights, and refit them: see `StackRegressor.fit`."""
-        self._set()  # A set that is none is refused before the long work.
+        self._check_parameters()
         training = self._fit_machines(
-            X, y, sample_weight=sample_weight, groups=groups, scores=True, params=params
+            X,
+            y,
+            sample_weight=sample_weight,
+            groups=groups,
+            scores=True,
+            drop_failures=self.on_error == "drop",
+            params=params,
         )
         return self._learn(training, self._family(), self._codes(training.y), training.sample_weight, None)
 

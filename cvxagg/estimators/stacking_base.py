@@ -9,14 +9,15 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from cvxagg.estimators.dictionary import Link, Sample
+from cvxagg.estimators.blend import Blend, default_blend, solve_sample
+from cvxagg.estimators.dictionary import Link, Sample, outside_domain
 from cvxagg.estimators.folds import make_folds
 from cvxagg.estimators.machines_base import Ensemble, Training
-from cvxagg.estimators.weights_base import Solution, Solving
+from cvxagg.estimators.weights_base import Solving
 from cvxagg.folds import Rows, copies, group_codes, in_time_order
 from cvxagg.geometry import SetLike, Simplex
 from cvxagg.held_out import Report, make_report, score_folds
-from cvxagg.inputs import Array, as_sample_weight
+from cvxagg.inputs import Array, as_sample_weight, refuse_rows
 from cvxagg.model.assessment import measure
 
 
@@ -24,14 +25,23 @@ class Stack(Solving, Ensemble):
     """Base of `StackRegressor` and `StackClassifier`."""
 
     _default_set = Simplex
+    _defaults_take_any_table = True
     floor: float
+    on_error = "raise"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "fit_" in state and "_blend" not in state:  # Version 0.1.0, whose default was the simplex.
+            state["_blend"] = Blend(state["fit_"], state["weights_"], state["intercept_"])
+            state["failures_"] = {}
+            state["constraint"] = Simplex() if state["constraint"] is None else state["constraint"]
+        super().__setstate__(state)
 
     def with_constraint(self, constraint: SetLike) -> Self:
         """A fitted copy over another set. It shares this one's machines, and refits none of them."""
         check_is_fitted(self, "weights_")
         other = copy.copy(self)
         other.constraint = constraint
-        return other._keep(other._blend(self._held_out))
+        return other._keep(other._choose(self._held_out))
 
     def report(
         self,
@@ -66,7 +76,7 @@ class Stack(Solving, Ensemble):
             def score(train: Rows, test: Rows) -> Array:
                 chooser = sample.take(train)
                 return _contest(
-                    sample.take(test), own[test], _best(own[train], chooser), self._blend(chooser)
+                    sample.take(test), own[test], _best(own[train], chooser), self._choose(chooser)
                 )
 
             folds = list(self._report_folds())
@@ -78,14 +88,22 @@ class Stack(Solving, Ensemble):
             scored, ordered = self._test_sample(theta, y, weight, exposure, None), False
             clusters = copies(theta, scored.y) if groups is None else group_codes(groups, len(theta))
             scored = replace(scored, groups=clusters).take(slice(None) if weight is None else weight > 0)
-            solution = Solution(self.fit_, self.weights_, self.intercept_)
-            losses = _contest(scored, scored.own_deviances(), _best(own, sample), solution)
+            losses = _contest(scored, scored.own_deviances(), _best(own, sample), self._blend)
             notes = [f"{len(losses):,} test rows. The best single machine was chosen on the training rows."]
+        notes += [
+            f"The machine {name!r} failed, and is left out. {error}" for name, error in self.failures_.items()
+        ]
         name, factor = measure(scored.family, is_classifier(self))
-        rows_are = {"weight": scored.weight, "groups": scored.groups, "ordered": ordered}
+        rows_are: dict[str, Any] = {"weight": scored.weight, "groups": scored.groups, "ordered": ordered}
         return make_report(
             tuple(self.named_estimators_), self.weights_, factor * losses, name, notes, **rows_are
         )
+
+    def _check_parameters(self) -> None:
+        """Refuse what can be refused before the long work."""
+        self._set()
+        if self.on_error not in ("raise", "drop"):
+            raise ValueError(f'on_error must be "raise" or "drop", not {self.on_error!r}')
 
     def _means(self, predictions: Array) -> Array:
         """What the family's link takes."""
@@ -107,18 +125,33 @@ class Stack(Solving, Ensemble):
         per_draw = y if is_classifier(self) else training.y
         self._link = Link.learn(family, means, per_draw, training.sample_weight, self.floor)
         self._held_out = Sample(self._link(means), y, family, weight, offset, training.clusters)
-        return self._keep(self._blend(self._held_out))
+        return self._keep(self._choose(self._held_out))
 
-    def _blend(self, sample: Sample) -> Solution:
-        names, data = tuple(self.named_estimators_), {"sample_weight": sample.weight, "offset": sample.offset}
-        return self._solve(sample.theta, sample.y, sample.family, names, "link", **data)
+    def _choose(self, sample: Sample) -> Blend:
+        names, options = tuple(self.named_estimators_), self._options()
+        if self.constraint is None and self.penalty is None:
+            return default_blend(sample, names, self.fit_intercept, **options)
+        options |= {"intercept": self.fit_intercept or False, "penalty": self.penalty}
+        return Blend(*solve_sample(sample, self._set(), names, **options))
 
-    def _predict_theta(self, X: Any, offset: Any = None) -> Array:
+    def _keep(self, blend: Blend) -> Self:
+        self._blend, self.fit_, self.weights_, self.intercept_ = (
+            blend,
+            blend.fit,
+            blend.weights,
+            blend.intercept,
+        )
+        return self
+
+    def _predict_theta(self, X: Any) -> Array:
         """A machine of weight zero is not run, unless an array holds NaN, which each machine must accept."""
         check_is_fitted(self, "weights_")
         has_gaps = isinstance(X, np.ndarray) and X.dtype.kind == "f" and not np.isfinite(X.sum())
         used = np.flatnonzero((self.weights_ != 0) | (has_gaps or not self.weights_.any()))
-        return self._theta(self._link(self._means(self._predict_machines(X, used)), used), offset, used)
+        family, machines = self._link.family, self._link(self._means(self._predict_machines(X, used)), used)
+        theta = self._blend.theta(machines, family, used)
+        refuse_rows(outside_domain(family, theta), f"θ is outside {family.name}'s domain, so it has no mean")
+        return theta
 
     def _report_folds(self) -> Iterator[tuple[Rows, Rows]]:
         """The machines' own folds, so that groups stay whole and the future never scores the past."""
@@ -136,11 +169,13 @@ class Stack(Solving, Ensemble):
 
 
 def _best(own: Array, sample: Sample) -> int:
-    return int(np.argmin(np.average(own, axis=0, weights=sample.weight)))
+    return int(np.argmin(sample.mean(own)))
 
 
-def _contest(sample: Sample, own: Array, best: int, solution: Solution) -> Array:
+def _contest(sample: Sample, own: Array, best: int, blend: Blend) -> Array:
     """Each row's deviance under each machine, the best one, equal weights and the aggregate."""
-    equal = np.full(own.shape[1], 1 / own.shape[1])
-    blends = [own[:, best], sample.deviances(equal), sample.deviances(solution.weights, solution.intercept)]
-    return np.column_stack([own, *blends])
+    count = own.shape[1]
+    equal = np.full(count, 1 / count)
+    plain = Blend(blend.fit, equal) if blend.shares is None else Blend(blend.fit, 0 * equal, shares=equal)
+    blends = [sample.deviances(each.theta(sample.theta, sample.family)) for each in (plain, blend)]
+    return np.column_stack([own, own[:, best], *blends])

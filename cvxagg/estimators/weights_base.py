@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -58,12 +58,49 @@ class Solution(NamedTuple):
     intercept: float | Array
 
 
+def solve_weights(
+    F: Any,
+    y: Any,
+    family: Loss,
+    constraint: ConvexSet,
+    names: Names | None,
+    scale: Any,
+    *,
+    intercept: bool,
+    penalty: Any = None,
+    **options: Any,
+) -> Solution:
+    """`aggregate`, with an intercept for each class, and with responses that may be rates or shares."""
+    count, per_class, own_penalty = F.shape[1], bool(family.vector and intercept), penalty
+    if per_class:
+        # An intercept for each class but the first is one more model, which the set does not reach.
+        shifts = np.eye(F.shape[2])[1:]
+        shifts = family.mean(shifts) if scale == "mean" else shifts  # type: ignore[attr-defined]
+        F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
+        names = names and (*names, *(f"(intercept {k + 1})" for k in range(len(shifts))))
+        constraint = _WithFreeTail(constraint, count)
+        penalty = None if penalty is None else lambda w: own_penalty(w[:count])
+    fit = aggregate(
+        F if names is None or issparse(F) else _Named(F, names),
+        y,
+        family,
+        constraint,
+        intercept=intercept and not per_class,
+        penalty=penalty,
+        scale=scale,
+        responses="draws" if family.vector else "means",
+        **options,
+    )
+    shift = np.append(0, fit.weights[count:]) if per_class else fit.intercept
+    return Solution(fit, fit.weights[:count], shift)
+
+
 class Solving(BaseEstimator):
     """Base of the estimators that call `aggregate`. A `constraint` of None stands for `_default_set()`."""
 
     _default_set: ClassVar[Callable[[], ConvexSet]]
     constraint: Any
-    fit_intercept: bool
+    fit_intercept: Any
     penalty: Any
     method: str
     solver: str | None
@@ -81,49 +118,9 @@ class Solving(BaseEstimator):
         """A copy, since a set can be changed in place and a fit must keep the one that it used."""
         return type(self)._default_set() if self.constraint is None else clone(as_set(self.constraint))
 
-    def _solve(self, F: Any, y: Any, family: Loss, names: Names | None, scale: str, **data: Any) -> Solution:
-        """Responses may be rates or shares, as in scikit-learn's own generalised linear models."""
-        count, constraint, penalty = F.shape[1], self._set(), self.penalty
-        per_class = bool(family.vector and self.fit_intercept)
-        if per_class:
-            # An intercept for each class but the first is one more model, which the set does not reach.
-            shifts = np.eye(F.shape[2])[1:]
-            shifts = family.mean(shifts) if scale == "mean" else shifts  # type: ignore[attr-defined]
-            F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
-            names = names and (*names, *(f"(intercept {k + 1})" for k in range(len(shifts))))
-            constraint = _WithFreeTail(constraint, count)
-            penalty = None if penalty is None else lambda w: self.penalty(w[:count])
-        fit = aggregate(
-            F if names is None or issparse(F) else _Named(F, names),
-            y,
-            family,
-            constraint,
-            intercept=self.fit_intercept and not per_class,
-            penalty=penalty,
-            scale=scale,  # type: ignore[arg-type]
-            responses="draws" if family.vector else "means",
-            method=self.method,
-            solver=self.solver,
-            solver_options=self.solver_options,
-            tol=self.tol,
-            **data,
-        )
-        return Solution(
-            fit, fit.weights[:count], np.append(0, fit.weights[count:]) if per_class else fit.intercept
-        )
-
-    def _keep(self, solution: Solution) -> Self:
-        self.fit_, self.weights_, self.intercept_ = solution
-        return self
-
-    def _theta(self, F: Any, offset: Any = None, columns: Any = slice(None)) -> Array:
-        """θ for new rows of the dictionary, of which F holds these `columns`."""
-        per_class = np.ndim(self.intercept_) > 0
-        shift = 0.0 if per_class else float(self.intercept_)
-        theta = replace(
-            self.fit_.predictor, weights=self.weights_[columns], intercept=shift, names=None
-        ).theta(F, offset)
-        return theta + self.intercept_ if per_class else theta
+    def _options(self) -> dict[str, Any]:
+        """Those of `Model.solve`."""
+        return {name: getattr(self, name) for name in ("method", "solver", "solver_options", "tol")}
 
 
 class Regressing(RegressorMixin):

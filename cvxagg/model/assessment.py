@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxagg.folds import Rows, copies, group_codes, in_time_order, make_folds
+from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order, make_folds
 from cvxagg.held_out import Report, make_report, score_folds
 from cvxagg.inputs import Array, RowsError, as_sample_weight, refuse_misaligned
 from cvxagg.losses import Bernoulli, Gaussian, Loss
@@ -63,7 +63,7 @@ def report(
         groups = copies(F, responses) if groups is None else group_codes(groups, len(own))
         weight = np.ones(len(own)) if sample_weight is None else as_sample_weight(sample_weight, len(own))
         used = weight > 0
-        losses, weight, groups = losses[used], weight[used], None if groups is None else groups[used]
+        losses, weight, groups = losses[used], weight[used], cut(groups, used)
         notes = [f"{len(losses):,} test rows. The best single column was chosen on the training rows."]
     if len(shown) < len(fit.weights):
         notes.append(f"Of {len(fit.weights):,} columns, the {len(shown)} of largest weight are listed.")
@@ -108,8 +108,7 @@ def _cross_validated(
         split_params={} if groups is None else None,
     )
     rows, losses, notes = score_folds(folds, score)
-    weight, groups = (None if values is None else values[rows] for values in (weight, clusters))
-    return losses, notes, weight, groups, in_time_order(folds)
+    return losses, notes, cut(weight, rows), cut(clusters, rows), in_time_order(folds)
 
 
 def _rivals(fit: Fit, shown: Rows) -> list[Fit]:

@@ -55,7 +55,7 @@ def test_as_a_final_regressor_it_is_our_stacker(family):
     ]
     final = ca.LikelihoodRegressor(ca.Simplex(), family=family, fit_intercept=False)
     theirs = StackingRegressor(machines, final, cv=KFold(3)).fit(X, COUNTS)
-    ours = ca.StackRegressor(machines, family, cv=KFold(3)).fit(X, COUNTS)
+    ours = ca.StackRegressor(machines, family, ca.Simplex(), cv=KFold(3)).fit(X, COUNTS)
     assert theirs.predict(X) == pytest.approx(ours.predict(X))
 
 
@@ -64,7 +64,7 @@ def test_as_a_final_classifier_it_knows_probabilities_and_gives_each_model_one_w
     X, y = make_classification(200, 6, n_informative=4, n_classes=count, random_state=0)
     machines = [("logit", LogisticRegression()), ("bayes", GaussianNB(var_smoothing=0.01))]
     theirs = StackingClassifier(machines, ca.LikelihoodClassifier(ca.Simplex()), cv=KFold(3)).fit(X, y)
-    ours = ca.StackClassifier(machines, cv=KFold(3), fit_intercept=True).fit(X, y)
+    ours = ca.StackClassifier(machines, ca.Simplex(), cv=KFold(3), fit_intercept=True).fit(X, y)
     assert theirs.final_estimator_.weights_ == pytest.approx(ours.weights_, abs=1e-5)
     assert theirs.predict_proba(X) == pytest.approx(ours.predict_proba(X), abs=1e-5)
 

@@ -6,12 +6,15 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.compose import make_column_transformer
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.dummy import DummyRegressor
+from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import (
+    GridSearchCV,
     GroupKFold,
     KFold,
     LeaveOneGroupOut,
@@ -20,10 +23,12 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
     cross_val_predict,
 )
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import cvxagg as ca
@@ -100,7 +105,7 @@ def test_frames_reach_the_pipelines_intact(frame):
     table = frame({"size": X[:, 0], "city": np.array(["Graz", "Linz", "Wien"])[GROUPS % 3].tolist()})
     encode = make_column_transformer((OneHotEncoder(), ["city"]), (StandardScaler(), ["size"]))
     pipeline = make_pipeline(encode, Ridge())
-    stack = ca.StackRegressor([("pipeline", pipeline)]).fit(table, y)
+    stack = ca.StackRegressor([("pipeline", pipeline)], constraint=ca.Simplex()).fit(table, y)
     assert stack.predict(table) == pytest.approx(pipeline.fit(table, y).predict(table))
     assert stack.feature_names_in_.tolist() == ["size", "city"]
 
@@ -114,7 +119,7 @@ def test_a_list_of_texts_reaches_its_vectoriser():
 
 def test_a_weight_acts_as_repeats_in_every_step_of_a_pipeline():
     pipeline, rows = make_pipeline(StandardScaler(), Ridge(30)), np.repeat(np.arange(60), WEIGHT.astype(int))
-    stack = ca.StackRegressor([("pipeline", pipeline)]).fit(X, y, WEIGHT)
+    stack = ca.StackRegressor([("pipeline", pipeline)], constraint=ca.Simplex()).fit(X, y, WEIGHT)
     assert stack.predict(X) == pytest.approx(pipeline.fit(X[rows], y[rows]).predict(X))
     with pytest.warns(UserWarning, match="'near' takes no sample_weight"):
         ca.StackRegressor([("near", KNeighborsRegressor())]).fit(X, y, WEIGHT)
@@ -132,7 +137,11 @@ def test_routed_metadata_reaches_only_those_that_request_it():
 
 
 def test_machines_are_set_and_dropped_by_name():
-    stack = sklearn.clone(ca.StackRegressor(MACHINES)).set_params(ridge__alpha=7.0, tree="drop").fit(X, y)
+    stack = (
+        sklearn.clone(ca.StackRegressor(MACHINES, constraint=ca.Simplex()))
+        .set_params(ridge__alpha=7.0, tree="drop")
+        .fit(X, y)
+    )
     assert list(stack.named_estimators_) == ["ridge"]
     assert stack.predict(X) == pytest.approx(Ridge(7.0).fit(X, y).predict(X))
 
@@ -149,9 +158,122 @@ def test_machines_are_set_and_dropped_by_name():
         ({"family": "multinomial"}, "predicts a mean"),
         ({"family": "poisson"}, "cannot have such a mean"),
         ({"constraint": "simplex"}, "constraint must be a set"),
+        ({"on_error": "ignore"}, "on_error must be"),
         ({"floor": -1}, "floor must be"),
     ],
 )
 def test_a_bad_parameter_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         ca.StackRegressor(MACHINES).set_params(**options).fit(X, y)
+
+
+SCALED = make_pipeline(StandardScaler(), Ridge(30))
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        GridSearchCV(Ridge(), {"alpha": [30]}, cv=2),
+        GridSearchCV(SCALED, {"ridge": [Ridge(30)]}, scoring="neg_mean_absolute_error", cv=2),
+        make_pipeline(StandardScaler(), TransformedTargetRegressor(Ridge(30))),
+    ],
+)
+def test_a_weight_acts_as_repeats_inside_a_wrapper(wrapper):
+    rows = np.repeat(np.arange(60), WEIGHT.astype(int))
+    stack = ca.StackRegressor([("wrapper", wrapper)], cv=2).fit(X, y, WEIGHT)
+    assert stack.estimators_[0].predict(X) == pytest.approx(clone(wrapper).fit(X[rows], y[rows]).predict(X))
+
+
+def test_a_wrapper_that_takes_weights_by_routing_only_gets_them():
+    wrapper, labels = OneVsRestClassifier(LogisticRegression(tol=1e-10)), GROUPS % 3
+    rows = np.repeat(np.arange(60), WEIGHT.astype(int))
+    fitted = ca.StackClassifier([("wrapper", wrapper)], cv=2).fit(X, labels, WEIGHT).estimators_[0]
+    assert fitted.predict_proba(X) == pytest.approx(wrapper.fit(X[rows], labels[rows]).predict_proba(X))
+
+
+def test_a_search_scores_by_the_exposures():
+    exposure = np.resize([100.0, 0.01, 0.01], 60)
+    counts = np.where(exposure > 1, 500, 0)
+    search = GridSearchCV(
+        DummyRegressor(strategy="constant"), {"constant": [1, 5]}, scoring="neg_mean_squared_error", cv=2
+    )
+    stack = ca.StackRegressor([("search", search)], "poisson", cv=2).fit(X, counts, exposure=exposure)
+    assert stack.estimators_[0].best_params_ == {"constant": 5}
+
+
+def test_a_precomputed_kernel_gives_the_stack_of_its_features():
+    def stack(kernel):
+        return ca.StackRegressor([("tight", SVR(kernel=kernel, C=0.01)), ("loose", SVR(kernel=kernel))])
+
+    kernel, new = X @ X.T, X[:7] + 1
+    expected = stack("linear").fit(X, y, WEIGHT).predict(new)
+    assert stack("precomputed").fit(kernel, y, WEIGHT).predict(new @ X.T) == pytest.approx(expected, abs=1e-3)
+    assert cross_val_predict(stack("precomputed"), kernel, y, cv=2).shape == (60,)
+
+
+def test_xgboost_takes_any_labels_even_if_a_fold_lacks_one():
+    xgboost = pytest.importorskip("xgboost")
+    labels = np.where(y > 1, "high", "low")
+    labels[0] = "alone"
+    model = xgboost.XGBClassifier(n_estimators=5, n_jobs=1)
+    stack = ca.StackClassifier([("xgb", model)], ca.Simplex(), cv=2, floor=0).fit(X, labels)
+    expected = model.fit(X, np.unique(labels, return_inverse=True)[1]).predict_proba(X)
+    assert stack.predict_proba(X) == pytest.approx(expected, abs=1e-6)
+    assert stack.oof_predictions_[0, 0, 0] == 0
+
+
+class Stopper(Witness):
+    """A witness of the rows that it stops on as well, which must be new to it."""
+
+    def __init__(self, later=False, early_stopping_rounds=3):
+        self.later, self.early_stopping_rounds = later, early_stopping_rounds
+
+    def fit(self, X, y, eval_set=None):
+        [(aside, _)] = eval_set
+        assert not super().fit(X, y).predict(aside).any()
+        assert np.all(aside < 0)
+        return super().fit(np.vstack([X, aside]), y)
+
+
+@pytest.mark.parametrize("series", [False, True])
+def test_early_stopping_takes_unseen_rows_of_its_own_fold_through_the_pipeline(series):
+    machine = make_pipeline(FunctionTransformer(lambda table: table - 100), Stopper(later=series))
+    stack = ca.StackRegressor([("stopper", machine)], cv=TimeSeriesSplit(3) if series else 3)
+    stack.fit((np.arange(60) if series else GROUPS)[:, None], y, groups=None if series else GROUPS)
+    assert not stack.oof_predictions_.any()
+
+
+def test_xgboost_stops_early():
+    model = pytest.importorskip("xgboost").XGBClassifier(n_estimators=300, early_stopping_rounds=2, n_jobs=1)
+    stack = ca.StackClassifier([("xgb", model)], cv=2).fit(X, np.where(y > 1, "high", "low"), WEIGHT + 1)
+    assert stack.estimators_[0].best_iteration < 100
+
+
+def test_a_machine_that_fails_can_be_dropped():
+    machines = [("far", KNeighborsRegressor(55)), *MACHINES]
+    with pytest.raises(ValueError, match="n_neighbors"):
+        ca.StackRegressor(machines).fit(X, y)
+    with pytest.warns(FitFailedWarning, match="'far' failed.*n_neighbors"):
+        stack = ca.StackRegressor(machines, on_error="drop").fit(X, y)
+    assert stack.predict(X) == pytest.approx(ca.StackRegressor(MACHINES).fit(X, y).predict(X))
+    assert "n_neighbors" in stack.failures_["far"]
+    assert "n_neighbors" in repr(stack.report())
+    with pytest.raises(ValueError, match="every machine failed"):
+        ca.StackRegressor(machines[:1], on_error="drop").fit(X, y)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_the_default_machines_take_text_and_missing_values(frame):
+    city = np.array(["Graz", "Linz", None])[GROUPS % 3]
+    table = frame({"size": np.where(GROUPS == 1, np.nan, X[:, 0]), "city": city.tolist()})
+    price = X[:, 0] + 10 * (GROUPS % 3 == 2)
+    stack = ca.StackRegressor(cv=2).fit(table, price)
+    new = frame({"size": [0.0, 0.0, np.nan], "city": [None, "Graz", "Wien"]})
+    assert stack.predict(new)[:2] == pytest.approx([10, 0], abs=1)
+    with pytest.raises(ValueError, match="infinite values in column 0, at row 1"):
+        stack.predict(frame({"size": [0.0, np.inf], "city": ["Graz", "Graz"]}))
+
+
+def test_no_machine_predicts_a_copy_of_a_row_that_it_saw():
+    rows = np.resize(np.arange(60), 150)
+    assert not ca.StackRegressor([("witness", Witness())]).fit(X[rows], y[rows]).oof_predictions_.any()

@@ -59,7 +59,7 @@ FAMILIES = [
 def test_each_family_mixes_on_its_canonical_scale(family, y, mix, log_density):
     held_out = np.column_stack([cross_val_predict(model, X, y, cv=CV) for _, model in MACHINES])
     share = best_share(lambda w: -log_density(y, mix(held_out, w)).sum())
-    stack = ca.StackRegressor(MACHINES, family, cv=CV).fit(X, y)
+    stack = ca.StackRegressor(MACHINES, family, ca.Simplex(), cv=CV).fit(X, y)
     assert 0.05 < share < 0.95
     assert stack.weights_ == pytest.approx([share, 1 - share], abs=1e-5)
     refitted = np.column_stack([sklearn.clone(model).fit(X, y).predict(X) for _, model in MACHINES])
@@ -75,7 +75,7 @@ def test_binomial_machines_learn_shares_weighted_by_their_trials():
         np.column_stack([cross_val_predict(m, X, y / trials, cv=CV, params=params) for _, m in machines])
     )
     share = best_share(lambda w: -stats.binom.logpmf(y, trials, special.expit(odds @ w)).sum())
-    stack = ca.StackRegressor(machines, ca.Binomial(trials), cv=CV).fit(X, y)
+    stack = ca.StackRegressor(machines, ca.Binomial(trials), ca.Simplex(), cv=CV).fit(X, y)
     assert stack.weights_[0] == pytest.approx(share, abs=1e-5)
     assert stack.score(X, y) == pytest.approx(r2_score(y / trials, stack.predict(X)))
 
@@ -88,7 +88,7 @@ def test_exposure_multiplies_a_rate():
         [cross_val_predict(m, X, y / exposure, cv=CV, params=params) for _, m in MACHINES]
     )
     share = best_share(lambda w: -stats.poisson.logpmf(y, exposure * geometric(rates, w)).sum())
-    stack = ca.StackRegressor(MACHINES, "poisson", cv=CV).fit(X, y, exposure=exposure)
+    stack = ca.StackRegressor(MACHINES, "poisson", ca.Simplex(), cv=CV).fit(X, y, exposure=exposure)
     assert stack.weights_[0] == pytest.approx(share, abs=1e-5)
     assert stack.predict(X, exposure) == pytest.approx(exposure * stack.predict(X, exposure=1))
     assert stack.predict(X, exposure).sum() == pytest.approx(y.sum(), rel=0.03)
@@ -113,7 +113,7 @@ def test_a_search_routes_the_exposure_to_fit_and_score():
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "gamma_log_link"])
 def test_a_machine_that_goes_below_zero_is_floored(family):
-    stack = ca.StackRegressor([("line", LinearRegression())], family).fit(X, SIZES)
+    stack = ca.StackRegressor([("line", LinearRegression())], family, ca.Simplex()).fit(X, SIZES)
     far = np.array([[-50.0, 0, 0], [0, 0, 0]])
     assert stack.predict(far) == pytest.approx([0.03 * SIZES.mean(), stack.estimators_[0].intercept_])
 
@@ -134,7 +134,7 @@ def test_classifiers_are_pooled_by_their_log_probabilities(count, method):
     machines = [("logit", LogisticRegression(C=0.05)), ("bayes", GaussianNB(var_smoothing=0.01))]
     held_out = [cross_val_predict(model, X, y, cv=CV, method="predict_proba") for _, model in machines]
     share = best_share(lambda w: log_loss(y, pool(held_out, w)))
-    stack = ca.StackClassifier(machines, cv=CV, method=method).fit(X, y)
+    stack = ca.StackClassifier(machines, ca.Simplex(), cv=CV, method=method).fit(X, y)
     assert stack.weights_ == pytest.approx([share, 1 - share], abs=1e-4)
     expected = pool([model.predict_proba(X) for model in stack.estimators_], stack.weights_)
     assert stack.predict_proba(X) == pytest.approx(expected)
@@ -146,7 +146,9 @@ def test_each_class_has_an_intercept_outside_the_set():
     skewed = LogisticRegression(class_weight={0: 9, 1: 1, 2: 3}).fit(X, y)
     given = [skewed.predict_proba(X)]
     best = optimize.minimize(lambda b: log_loss(y, pool(given, [1], np.append(0, b))), [0, 0], tol=1e-9)
-    stack = ca.StackClassifier([("skewed", FrozenEstimator(skewed))], fit_intercept=True).fit(X, y)
+    stack = ca.StackClassifier([("skewed", FrozenEstimator(skewed))], ca.Simplex(), fit_intercept=True).fit(
+        X, y
+    )
     assert stack.weights_ == pytest.approx([1])
     assert stack.intercept_ == pytest.approx([0, *best.x], abs=1e-4)
     assert log_loss(y, stack.predict_proba(X)) == pytest.approx(best.fun)
@@ -154,9 +156,9 @@ def test_each_class_has_an_intercept_outside_the_set():
 
 def test_scores_count_as_log_odds_and_certainty_is_floored():
     X, y = classes(2)
-    margin = ca.StackClassifier([("svm", LinearSVC(random_state=0))]).fit(X, y)
+    margin = ca.StackClassifier([("svm", LinearSVC(random_state=0))], ca.Simplex()).fit(X, y)
     assert margin.decision_function(X) == pytest.approx(margin.estimators_[0].decision_function(X))
-    certain = ca.StackClassifier([("tree", DecisionTreeClassifier())]).fit(X, y)
+    certain = ca.StackClassifier([("tree", DecisionTreeClassifier())], ca.Simplex()).fit(X, y)
     assert certain.predict_proba(X).min() == pytest.approx(0.03 * min(y.mean(), 1 - y.mean()))
 
 
