@@ -50,6 +50,7 @@ from .model import aggregate as aggregate
 from .model.choice import cross_validate_path as cross_validate_path
 from .model.path import Path as Path
 from .model.path import path as path
+from .model.selection import q_aggregate as q_aggregate
 from .saving import load as load
 from .saving import save as save
 

@@ -7,28 +7,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxagg.geometry import SetLike, as_set
+from cvxagg.geometry import SetLike, Simplex, as_set
 from cvxagg.inputs import as_new_table, refuse_misaligned
-from cvxagg.losses import Family, as_loss
+from cvxagg.losses import as_loss
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.constants import Constants
 from cvxagg.theory.extent import Extent
 from cvxagg.theory.formulas import Scope
+from cvxagg.theory.given import read_given, refuse_contradicted
+from cvxagg.theory.intercept import intercept_cost
 from cvxagg.theory.printed import Printed
-from cvxagg.theory.rules import Rule, rules
+from cvxagg.theory.rules import Rule, level, rules, selection_rules
 from cvxagg.theory.truth import (
     Missing,
     read_dictionary,
     read_family,
+    read_rows,
     read_truth,
     require_count,
     require_design,
     require_options,
-    trials,
 )
-from cvxagg.theory.width import CONFIDENCE, STANDARD_ERRORS, Width
+from cvxagg.theory.width import CONFIDENCE, Width
 
-_GIVEN = ("L", "K", "rank", "kappa2", "sigma2", "tau2", "mean_bound", "mean_count")
 _METRICS = {"kl": "Excess KL", "l2": "Squared distance to the oracle"}
 _DESIGNS = {"fixed": "fixed design", "known": "known random design", "random": "random design"}
 
@@ -110,14 +111,10 @@ class Bound(Shown):
         ]
         notes = [
             "Constants: " + ", ".join(f"{name} = {value:.4g}" for name, value in self.constants.items()),
-            "Every bound assumes independent responses, a dictionary that did not see them, and no penalty "
-            "or free intercept.",
+            "Every bound assumes independent responses, and a dictionary that did not see them.",
         ]
         if any(c.simulated and not c.reason for c in self.candidates):
-            notes.append(
-                f"A simulated mean includes {STANDARD_ERRORS:g} standard errors, and a simulated quantile is "
-                f"an upper limit at {CONFIDENCE:.1%} confidence."
-            )
+            notes.append(f"A simulated bound is an upper limit at {CONFIDENCE:.1%} confidence.")
         verdict = f"at most {self.value:.4g}, by {self.source}" if self.best else "no bound applies"
         header = ["bound", "value", "as printed in the paper", "hypotheses"]
         return Table(f"{self.title}: {verdict}", header, rows, notes)
@@ -131,6 +128,9 @@ def bound(
     design: str = "fixed",
     *,
     metric: str = "kl",
+    intercept: bool = False,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     true_mean: ArrayLike | None = None,
     per_trial: bool | None = None,
     population: Any = None,
@@ -139,12 +139,12 @@ def bound(
     seed: int = 0,
     **constants: float | None,
 ) -> Bound:
-    """How far the aggregate can be from the best weights in its set, whatever the true means are.
+    """How far the aggregate without a penalty can be from the best weights in its set.
 
     Parameters
     ----------
     F : array or frame of shape (n, M)
-        The dictionary, on the scale of θ. In random design only its shape is used.
+        The dictionary, on the scale of θ. In random design no bound of ours uses its values.
     family : Family or str
     constraint : ConvexSet or function
     delta : float, optional
@@ -154,8 +154,9 @@ def bound(
         random design with the ordinary one.
     metric : {"kl", "l2"}
         Bound the excess KL, or the mean squared distance between the aggregate's θ and the oracle's.
-    true_mean, per_trial : optional
-        As for `oracle`: on the rows of F in fixed design, and otherwise on those of `population`.
+    intercept, sample_weight, offset, true_mean, per_trial : optional
+        As for `oracle`: on the rows of F in fixed design, and otherwise on those of `population`. Each row is
+        one response, whatever its weight. The true means allow the tightest bounds.
     population : array or frame, optional
         In random design, the dictionary on every row that can be drawn, each equally likely.
     n : int, optional
@@ -165,7 +166,8 @@ def bound(
     **constants
         Constants that you know: `L` ≥ |fⱼ|, `K` ≥ the leverage, `rank`, `kappa2` ≤ b″, `mean_bound` ≥ |μ| and
         `mean_count` ≥ the average Poisson mean. `sigma2` ≥ the variance and `tau2` ≥ the sub-Gaussian
-        variance proxy describe responses that do not come from the family.
+        variance proxy describe responses that do not come from the family. A constant that the other
+        arguments contradict is refused.
 
     Returns
     -------
@@ -175,84 +177,128 @@ def bound(
     require_options(design, delta)
     if metric not in _METRICS:
         raise ValueError(f"metric must be 'kl' or 'l2', not {metric!r}")
-    title = f"{_METRICS[metric]} in {_DESIGNS[design]}, "
-    title += "in the mean" if delta is None else f"with probability {1 - delta:.12g}"
-    try:
-        family = read_family(family)
-    except Missing as missing:
-        return Bound(title, (Candidate(as_loss(family).name, np.inf, "", str(missing)),), {})
-    c = _read(F, family, constraint, design, true_mean, per_trial, population, n, constants)
-    width = Width(c, None if not draws else require_count(draws, "draws", 100), seed)
-    candidates = tuple(
-        _try(rule, c, delta, metric == "l2")
-        for rule in rules(c, width, delta or 1.0)
-        if (delta is not None or not rule.tail) and not (rule.simulated and draws == 0)
-    )
-    found = {"n": c.n, "M": c.extent.region.size, **dict(sorted(c.found.items()))}
+    title = f"{_METRICS[metric]} in {_DESIGNS[design]}, {_how_often(delta)}"
+    if refusal := _refusal(title, family):
+        return refusal
+    options = {"intercept": intercept, "sample_weight": sample_weight, "offset": offset}
+    c = _read(F, family, constraint, delta, design, true_mean, per_trial, population, n, options, constants)
+    width = None if draws == 0 else Width(c, draws and require_count(draws, "draws", 100), seed)
+    candidates = tuple(_try(rule, c, metric == "l2") for rule in rules(c, width))
+    found = _found(c)
     if c.extent.balls:
-        ball = min(
-            (Scope(found["M"], *ball) for ball in c.extent.balls.items()), key=lambda scope: scope.width
-        )
+        ball = min((Scope(found["M"], *ball) for ball in c.extent.balls.items()), key=lambda s: s.width)
         found |= {"gamma": ball.gamma, "radius": ball.R}
     return Bound(title, candidates, found)
 
 
+def selection_bound(
+    F: Any,
+    family: Any,
+    delta: float | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    true_mean: ArrayLike | None = None,
+    per_trial: bool | None = None,
+    **constants: float | None,
+) -> Bound:
+    """How far the KL risk of `q_aggregate` can be above that of the best single column, in fixed design.
+
+    It is 2τ²·log(M)/(aκ²n) in the mean, and has log(M/δ) with probability 1 − δ.
+
+    Parameters
+    ----------
+    F, family, delta, sample_weight, offset, true_mean, per_trial, **constants
+        As for `bound`. Responses that are not sub-Gaussian, such as counts, need `true_mean`.
+
+    Returns
+    -------
+    Bound
+    """
+    require_options("fixed", delta)
+    title = f"Excess KL over the best column, {_how_often(delta)}"
+    if refusal := _refusal(title, family):
+        return refusal
+    options = {"sample_weight": sample_weight, "offset": offset}
+    c = _read(F, family, Simplex(), delta, "fixed", true_mean, per_trial, None, None, options, constants)
+    return Bound(title, tuple(_try(rule, c, l2=False) for rule in selection_rules(c)), _found(c))
+
+
+def _how_often(delta: float | None) -> str:
+    return "in the mean" if delta is None else f"with probability {1 - delta:.12g}"
+
+
+def _refusal(title: str, family: Any) -> Bound | None:
+    try:
+        read_family(family)
+    except Missing as missing:
+        return Bound(title, (Candidate(as_loss(family).name, np.inf, "", str(missing)),), {})
+    return None
+
+
+def _found(c: Constants) -> dict[str, float]:
+    weighted = {"effective_n": c.effective_n} if c.effective_n != c.n else {}
+    return {"n": c.n, **weighted, "M": c.extent.size, **dict(sorted(c.found.items()))}
+
+
 def _read(
     F: Any,
-    family: Family,
+    family: Any,
     constraint: SetLike,
+    delta: float | None,
     design: str,
     true_mean: Any,
     per_trial: bool | None,
     population: Any,
     n: int | None,
+    options: dict[str, Any],
     constants: dict[str, float | None],
 ) -> Constants:
-    given = {name: float(value) for name, value in constants.items() if value is not None}
-    for name in constants:
-        if name not in _GIVEN or not (
-            0 < given.get(name, 1) < np.inf or (given[name] == 0 and name != "kappa2")
-        ):
-            raise ValueError(
-                f"bound takes positive numbers for {', '.join(_GIVEN)}, not {name}={constants[name]!r}"
-            )
-    require_design(design, family, n, population)
-    refuse_misaligned(rows=F if design == "fixed" else population, true_mean=true_mean)
-    sample, names = read_dictionary(F)
-    rows = sample if design == "fixed" else None
+    given, (table, names) = read_given(constants), read_dictionary(F)
+    per_row = {"true_mean": true_mean, "sample_weight": options["sample_weight"], "offset": options["offset"]}
+    require_design(design, read_family(family), n, population, options["sample_weight"], options["offset"])
+    refuse_misaligned(rows=F if design == "fixed" else population, **per_row)
+    sample, rows = read_rows(table, family, options.get("intercept", False)), None
     if population is not None:
-        rows = as_new_table(population, "population", names, sample.shape[1])
-    if true_mean is not None and rows is None:
-        raise ValueError("in random design true_mean is for the rows of population=; or pass mean_bound=")
-    truth = None if true_mean is None else read_truth(rows, true_mean, family, per_trial)
-    if "L" in given and (seen := np.abs(sample if rows is None else rows).max()) > given["L"]:
-        raise ValueError(f"L={given['L']:g} is no bound on the dictionary, which reaches {seen:g}")
+        table = as_new_table(population, "population", names, table.shape[1])
+    if design == "fixed" or population is not None:
+        known = true_mean is not None
+        rows = (
+            read_truth(table, true_mean, family, per_trial, **options)
+            if known
+            else read_rows(table, family, **options)
+        )
+    elif stray := [name for name, values in per_row.items() if values is not None]:
+        raise ValueError(f"in random design {stray[0]} is for the rows of population=, so pass that too")
     n, extent = (
-        require_count(len(sample) if n is None else n, "n"),
-        Extent(as_set(constraint), sample.shape[1]),
+        require_count(len(sample.F) if n is None else n, "n"),
+        Extent(as_set(constraint), table.shape[1]),
     )
-    draws = trials(family, len(sample if rows is None else rows))
-    return Constants(rows, n, family, draws, extent, design, truth, given)
+    c = Constants(sample, rows, n, extent, design, delta, given)
+    refuse_contradicted(c)
+    if rows is None or not rows.intercept:
+        return c
+    given.pop("L", None)  # It describes the columns before they are centred.
+    return Constants(sample, rows.centred(), n, extent, design, delta, given)
 
 
-def _try(rule: Rule, c: Constants, delta: float | None, l2: bool) -> Candidate:
-    markov = delta is not None and not rule.tail
+def _try(rule: Rule, c: Constants, l2: bool) -> Candidate:
+    markov = c.delta is not None and not rule.tail
     name, hypotheses = rule.name + "/δ" * markov, rule.hypotheses
     try:
-        factor = (rule.to_distance * c.a / c.kappa2 if l2 else 1) / (delta if delta and markov else 1)
+        extra = intercept_cost(c) if rule.linear else 0
+        factor = (1 if rule.linear else 2) * c.a / c.kappa2 if l2 and not rule.distance else 1
         if rule.ball:
             scope = min(c.scopes(rms=rule.rms), key=rule.formula)
-            value, hypotheses = (
-                rule.formula(scope),
-                f"{hypotheses}, in the ℓ{scope.gamma:g} ball of radius {scope.R:.4g}",
-            )
+            value = rule.formula(scope)
+            hypotheses += f", in the ℓ{scope.gamma:g} ball of radius {scope.R:.4g}"
         else:
-            value = rule.formula()
-        if not value * factor < np.inf:
+            value = rule.distance() if l2 and rule.distance else rule.formula()
+        if not (value := factor * (value / (level(c) if markov else 1) + extra)) < np.inf:
             raise Missing("its constants are infinite")
     except Missing as missing:
         return Candidate(name, np.inf, hypotheses, str(missing), rule.simulated)
     printed: list[Printed] = []
     with suppress(Missing):
-        printed.extend(rule.printed(c, delta, l2) if rule.printed and not markov else ())
-    return Candidate(name, float(value * factor), hypotheses, None, rule.simulated, tuple(printed))
+        printed.extend(rule.printed(c, c.delta, l2) if rule.printed and c.seen.plain and not markov else ())
+    return Candidate(name, float(value), hypotheses, None, rule.simulated, tuple(printed))

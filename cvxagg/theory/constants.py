@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
+from cvxagg.geometry.norms import norm
 from cvxagg.inputs import Array
-from cvxagg.losses import Bernoulli, Family, Gamma, Gaussian, InverseGaussian, NegativeBinomial, Poisson
+from cvxagg.losses import Bernoulli, Gaussian, Poisson
 from cvxagg.theory.extent import Extent
+from cvxagg.theory.families import curvature_range, growth, inside, kind, redefines
 from cvxagg.theory.formulas import Scope
-from cvxagg.theory.risk import solve_oracle
-from cvxagg.theory.truth import Missing, Truth, dispersion
+from cvxagg.theory.intercept import intercept_range
+from cvxagg.theory.risk import Oracle, solve_oracle
+from cvxagg.theory.truth import Missing, Rows, Truth, dispersion
 
-# In these families b″ has no dip, so on an interval it is least at an end.
-_UNIMODAL = (Gaussian, Bernoulli, Poisson, Gamma, InverseGaussian, NegativeBinomial)
+_HUGE = 1e150  # The square of a constant beyond this, or of its inverse, would leave the range of floats.
+_RANK_TOLERANCE = 1e-13  # A singular value below this share of the largest is rounding.
+_WELL_CONDITIONED = 1e-8  # A Gram matrix whose least eigenvalue is above this keeps half of its digits.
 
 
 def constant(derive: Callable[["Constants"], float]) -> Any:
@@ -32,21 +36,48 @@ def constant(derive: Callable[["Constants"], float]) -> Any:
     return property(get)
 
 
+def with_ones(rows: Rows) -> Array:
+    """The dictionary, with the intercept's column if there is one."""
+    return np.column_stack([rows.F, np.ones(len(rows.F))]) if rows.intercept else rows.F
+
+
+def whitener(rows: Rows) -> Array:
+    """W such that the columns of with_ones(rows) @ W are an orthonormal basis of their span."""
+    F = with_ones(rows) * np.sqrt(rows.weight / len(rows.F))[:, None]
+    size = np.linalg.norm(F, axis=0)
+    size[size == 0] = 1
+    F /= size  # The rank must not depend on the columns' units.
+    if len(F) >= F.shape[1]:
+        # The Gram matrix is several times quicker than an SVD, but it squares the condition number.
+        values, vectors = np.linalg.eigh(F.T @ F)
+        if values[0] > _WELL_CONDITIONED:
+            return vectors / np.sqrt(values) / size[:, None]
+    _, singular, basis = np.linalg.svd(F, full_matrices=False)
+    kept = singular > _RANK_TOLERANCE * singular[0]
+    return basis[kept].T / singular[kept] / size[:, None]
+
+
 @dataclass
 class Constants:
     """A problem, as far as it is known. `rows` define P: the sample in fixed design, else the population."""
 
-    rows: Array | None
+    sample: Rows
+    rows: Rows | None
     n: int
-    family: Family
-    trials: Array
     extent: Extent
     design: str
-    truth: Truth | None
+    delta: float | None
     given: dict[str, float]
     found: dict[str, float] = field(default_factory=dict)
 
-    def population(self, name: str | None = None) -> Array:
+    def __post_init__(self) -> None:
+        self.seen = self.rows or self.sample  # The rows about which anything is known.
+        self.family, self.trials, self.intercept = self.seen.family, self.seen.trials, self.seen.intercept
+        self.kind, self.truth = kind(self.family), self.rows if isinstance(self.rows, Truth) else None
+        # Weights up to s cost a factor s in a variance, and s² once the rows that carry them are random.
+        self.effective_n = self.n / float(self.seen.weight.max()) ** (1 if self.design == "fixed" else 2)
+
+    def population(self, name: str | None = None) -> Rows:
         if self.rows is None:
             advice = f" or {name}=" if name else ""
             raise Missing(
@@ -57,103 +88,108 @@ class Constants:
     # The dictionary
 
     @cached_property
-    def root(self) -> Array:
-        """R with RᵀR = P(ffᵀ), and at most M rows."""
-        F = self.population()
-        if len(F) <= F.shape[1]:
-            return F / np.sqrt(len(F))
-        gram, size = F.T @ F / len(F), np.where(self._sizes > 0, self._sizes, 1)
-        # The Gram matrix is several times quicker than QR, but it squares the condition number.
-        if np.linalg.eigvalsh(gram / np.outer(size, size))[0] > 1e-8:
-            return np.asarray(np.linalg.cholesky(gram, upper=True), float)
-        return np.linalg.qr(F, mode="r") / np.sqrt(len(F))
+    def whitener(self) -> Array:
+        return whitener(self.population())
 
     @cached_property
-    def _sizes(self) -> Array:
-        F = self.population()
-        return np.sqrt(np.einsum("ij,ij->j", F, F) / len(F))
-
-    @cached_property
-    def _whitener(self) -> Array:
-        """W such that the columns of F @ W are an orthonormal basis of the dictionary's span."""
-        size = np.where(self._sizes > 0, self._sizes, 1)  # The rank must not depend on the columns' units.
-        _, singular, basis = np.linalg.svd(self.root / size, full_matrices=False)
-        kept = singular > 1e-13 * singular[0]
-        return basis[kept].T / singular[kept] / size[:, None]
+    def basis(self) -> Array:
+        """An orthonormal basis of the span of the dictionary and the intercept, as columns."""
+        return with_ones(self.population()) @ self.whitener
 
     @constant
     def rank(self) -> float:
-        return self.extent.region.size if self.rows is None else self._whitener.shape[1]
+        return self.extent.size + self.intercept if self.rows is None else self.whitener.shape[1]
 
     @constant
     def L(self) -> float:
-        return max(self.population("L").max(), -self.population("L").min())
+        return max(self.population("L").F.max(), -self.population("L").F.min())
 
     @constant
     def L_rms(self) -> float:
         """What B0 to B2 need of L in fixed design: the largest root mean square of a column."""
-        return self._sizes.max()
+        F, weight = self.population().F, self.population().weight
+        return np.sqrt(np.einsum("i,ij,ij->j", weight**2, F, F).max() / (len(F) * weight.max()))
 
     @constant
     def K(self) -> float:
-        return np.sum((self.population("K") @ self._whitener) ** 2, axis=1).max()
+        self.population("K")
+        return np.sum(self.basis**2, axis=1).max()
 
     # The set
 
     def scopes(self, *, rms: bool = False) -> list[Scope]:
         if not self.extent.balls:
             raise Missing("the set is unbounded")
-        size, L = self.extent.region.size, self.L_rms if rms else self.L
-        return [Scope(size, gamma, radius, L) for gamma, radius in self.extent.balls.items()]
+        size, L = self.extent.size, self.L_rms if rms else self.L
+        if not (self.intercept and self.design == "random"):
+            return [Scope(size, gamma, radius, L) for gamma, radius in self.extent.balls.items()]
+        # The confined intercept is one more weight, on a constant column as large as the others.
+        L = L or 1.0
+        extra = np.ptp(intercept_range(self)) / (2 * L)
+        return [Scope(size + 1, g, norm(np.array([R, extra]), g), L) for g, R in self.extent.balls.items()]
 
-    def _highest(self, sign: int) -> float:
+    @cached_property
+    def spans(self) -> Array:
+        """A floor and a ceiling on each row's θ, without the intercept."""
         if self.rows is None:
-            return min(scope.T for scope in self.scopes())
-        return self.extent.highest(sign * self.rows)
+            return np.array([[-1.0], [1.0]]) * min(scope.T for scope in self.scopes())
+        F, offset = self.rows.F, self.rows.offset
+        return np.array([-self.extent.highest(-F, -offset), self.extent.highest(F, offset)])
 
-    @constant
-    def theta_min(self) -> float:
-        return max(-self._highest(-1), self.family.domain[0])
-
-    @constant
-    def theta_max(self) -> float:
-        return min(self._highest(1), self.family.domain[1])
-
-    def _at_ends(self, function: Callable[[Array], Array]) -> Array:
-        (low, high), ends = self.family.domain, np.array([self.theta_min, self.theta_max])
-        if ends[0] >= high or ends[1] <= low:
+    @cached_property
+    def ranges(self) -> Array:
+        """A floor and a ceiling on each row's θ."""
+        ends = self.spans + intercept_range(self)[:, None] if self.intercept else self.spans
+        low, high = self.family.domain
+        if ends[0].max() >= high or ends[1].min() <= low:
             raise InfeasibleError(f"no weights in the set keep θ inside the domain of {self.family.name}")
-        with np.errstate(all="ignore"):
-            return function(np.clip(ends, np.nextafter(low, high), np.nextafter(high, low)))
+        self.found |= {"theta_min": max(ends[0].min(), low), "theta_max": min(ends[1].max(), high)}
+        return ends
+
+    @cached_property
+    def curvatures(self) -> tuple[Array, Array]:
+        """The least and the largest b″ on each row's range, for one draw."""
+        if self.kind is None:
+            raise Missing(f"the least curvature of {self.family.name} is unknown: pass kappa2=")
+        return (
+            (np.ones(1), np.ones(1)) if self.kind is Gaussian else curvature_range(self.family, *self.ranges)
+        )
 
     @constant
     def kappa2(self) -> float:
-        if not isinstance(self.family, _UNIMODAL):
-            raise Missing(f"the least curvature of {self.family.name} is unknown: pass kappa2=")
-        least = 1.0 if self.family.quadratic else self._at_ends(self.family.curvature).min()
-        if not least * self.trials.min() > 1e-150:  # Its square must not underflow.
+        if not (least := self.curvatures[0].min() * self.trials.min()) > 1 / _HUGE:
             raise Missing("κ² is 0: the set allows values of θ at which b″ vanishes")
-        return least * self.trials.min()
+        return least
 
     @constant
     def beta(self) -> float:
-        if not isinstance(self.family, Gaussian | Bernoulli):
-            return (
-                self._at_ends(self.family.curvature).max() if isinstance(self.family, _UNIMODAL) else self.B2
-            )
-        nearest = 0.0 if self.family.quadratic else np.clip(0, self.theta_min, self.theta_max)
-        return self.family.curvature(np.array([nearest]))[0] * self.trials.max()
+        return self.B2 if self.kind is None else self.curvatures[1].max() * self.trials.max()
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        if self.truth is None:
+            raise Missing("the oracle is unknown: pass true_mean=")
+        try:
+            return solve_oracle(self.truth, self.extent.constraint)
+        except (NoOptimumError, ConvergenceError) as error:
+            raise Missing(f"there is no oracle: {error}") from None
 
     # The responses
 
     @property
-    def bounded_responses(self) -> bool:
-        return isinstance(self.family, Bernoulli)
-
-    @property
     def own_noise(self) -> bool:
-        """Whether the user described the noise, so that the responses need not come from the family."""
-        return "sigma2" in self.given or "tau2" in self.given
+        """Whether the responses need not come from the family, as the user or a subclass describes them."""
+        own_sampler = redefines(self.family, "sample") and not redefines(self.family, "cumulant")
+        return own_sampler or "sigma2" in self.given or "tau2" in self.given
+
+    @cached_property
+    def noise(self) -> tuple[Array, Array]:
+        """Each response's variance, and its scale in Bernstein's inequality."""
+        if self.own_noise or self.kind is None:
+            raise Missing("this needs responses from a built-in family")
+        if self.truth is None:
+            raise Missing("the law of the responses is unknown: pass true_mean=")
+        return self.a * self.truth.curvature, self.a * growth(self.family, self.truth.theta)
 
     @constant
     def a(self) -> float:
@@ -161,9 +197,9 @@ class Constants:
 
     @constant
     def B2(self) -> float:
-        if not isinstance(self.family, Gaussian | Bernoulli):
+        if self.kind not in (Gaussian, Bernoulli):
             raise Missing(f"{self.family.name} responses are not known to be sub-Gaussian: B² is not finite")
-        return self.trials.max() / 4 if self.bounded_responses else 1.0
+        return self.trials.max() / 4 if self.kind is Bernoulli else 1.0
 
     @property
     def relative_tau2(self) -> float:
@@ -176,7 +212,7 @@ class Constants:
             return self.sigma2 / self.a
         if self.truth is not None:
             return float(self.truth.curvature.max())
-        if not isinstance(self.family, Gaussian | Bernoulli):
+        if self.kind not in (Gaussian, Bernoulli):
             raise Missing(
                 f"the variance of {self.family.name} depends on its mean: pass true_mean= or sigma2="
             )
@@ -185,7 +221,7 @@ class Constants:
     @constant
     def tau2(self) -> float:
         if self.own_noise:
-            raise Missing("sigma2 says nothing of the tails: pass tau2=")
+            raise Missing("the responses are not the family's, and their tails are unknown: pass tau2=")
         return self.B2 * self.a
 
     @constant
@@ -194,39 +230,48 @@ class Constants:
 
     @constant
     def mean_bound(self) -> float:
-        if self.truth is None and not self.bounded_responses:
+        if self.truth is None and self.kind is not Bernoulli:
             raise Missing("the size of the true mean is unknown: pass true_mean= or mean_bound=")
         return np.abs(self.trials if self.truth is None else self.truth.mean).max()
 
     @constant
     def mean_count(self) -> float:
-        if not isinstance(self.family, Poisson) or self.own_noise:
-            raise Missing("the responses are not known to be Poisson")
         if self.truth is None and "mean_bound" not in self.given:
             raise Missing("the mean count is unknown: pass true_mean= or mean_count=")
-        return self.mean_bound if self.truth is None else self.truth.mean.mean()
+        return self.mean_bound if self.truth is None else self.truth.average(self.truth.mean)
+
+    @property
+    def poisson_count(self) -> float:
+        if self.kind is not Poisson or self.own_noise:
+            raise Missing("the responses are not known to be Poisson")
+        return self.mean_count
 
     def with_design(self, noise: float) -> float:
         """σ² or τ², plus what drawing the rows adds to it."""
-        return min(noise + self.mean_bound**2, self.trials.max() ** 2 if self.bounded_responses else np.inf)
+        if self.design == "fixed":
+            return noise
+        return min(noise + self.mean_bound**2, self.trials.max() ** 2 if self.kind is Bernoulli else np.inf)
+
+    @cached_property
+    def slopes(self) -> Array:
+        """The largest |b′(θ) − μ| on each row's range."""
+        with np.errstate(all="ignore"):
+            least, most = self.family.mean(inside(self.family, self.ranges)) * self.trials.max()
+        low = max(self.family.mean_range[0], -self.mean_bound) if self.truth is None else self.truth.mean
+        high = self.mean_bound if self.truth is None else self.truth.mean
+        if not (slopes := np.maximum(most - low, high - least)).max() < _HUGE:
+            raise Missing("J is infinite: the set allows means without limit")
+        return slopes
 
     @constant
     def J(self) -> float:
-        least, most = self._at_ends(self.family.mean) * self.trials.max()
-        if self.truth is None:
-            low, high = max(self.family.mean_range[0], -self.mean_bound), self.mean_bound
-        else:
-            low, high = self.truth.mean.min(), self.truth.mean.max()
-        if not (slope := max(most - low, high - least)) < 1e150:
-            raise Missing("J is infinite: the set allows means without limit")
-        return slope
+        return self.slopes.max()
+
+    @cached_property
+    def residuals(self) -> Array:
+        """The true means, less the oracle's."""
+        return self.oracle.truth.mean - self.trials * self.family.mean(self.oracle.theta)
 
     @constant
     def A(self) -> float:
-        if self.truth is None:
-            return self.J
-        try:
-            best = solve_oracle(self.truth, self.extent.region.constraint)
-        except (NoOptimumError, ConvergenceError) as error:
-            raise Missing(f"there is no oracle: {error}") from None
-        return np.abs(self.truth.mean - self.trials * self.family.mean(self.truth.F @ best.weights)).max()
+        return self.J if self.truth is None else np.abs(self.residuals).max()

@@ -1,7 +1,7 @@
 """The bounds on the excess KL, as functions of their constants. docs/theory.md defines the symbols.
 
-Names that start with A, B or C are for fixed design, K for known design and E for the ordinary maximum
-likelihood estimator in random design. Without `delta` a formula bounds the mean.
+Names that start with A, B or C are for fixed design, K for known design, E for the ordinary maximum
+likelihood estimator in random design, and Q for Q-aggregation. Without `delta` a formula bounds the mean.
 """
 
 from dataclasses import dataclass
@@ -41,14 +41,32 @@ class Scope:
         return self.R * self.L * self.M ** max(1 / self.q, 0.5)
 
 
+def bernstein(variance: float, scale: float, t: float) -> float:
+    """A variable that meets Bernstein's condition is this far above its mean with probability at most e⁻ᵗ."""
+    return sqrt(2 * variance * t) + scale * t
+
+
+def cantelli(variance: float, delta: float) -> float:
+    """Any variable is this far above its mean with probability at most delta."""
+    return sqrt(variance * (1 - delta) / delta)
+
+
+def quadratic_form(trace: float, trace_of_square: float, largest: float, t: float) -> float:
+    """Hsu, Kakade and Zhang: ‖ξ‖² passes this with probability at most e⁻ᵗ, if ξ is sub-Gaussian.
+
+    The arguments are those of the eigenvalues of its variance proxy.
+    """
+    return trace + 2 * sqrt(trace_of_square * t) + 2 * largest * t
+
+
 def a1(n: float, d: float, sigma2: float, kappa2: float, a: float = 1) -> float:
     return sigma2 * d / (2 * a * kappa2 * n)
 
 
 def a2(n: float, d: float, tau2: float, kappa2: float, delta: float, a: float = 1) -> float:
     t = -log(delta)
-    # The quadratic-form inequality of Hsu, Kakade and Zhang; at rank one, two Gaussian tails are sharper.
-    squares = 2 * (t + log(2)) if d == 1 else d + 2 * sqrt(d * t) + 2 * t * (d > 0)
+    # At rank one, two Gaussian tails are sharper.
+    squares = 2 * (t + log(2)) if d == 1 else quadratic_form(d, d, d > 0, t)
     return tau2 * squares / (2 * a * kappa2 * n)
 
 
@@ -65,8 +83,7 @@ def b2(n: float, scope: Scope, tau2: float, delta: float, a: float = 1) -> float
 
 
 def c1(n: float, scope: Scope, mean_count: float, delta: float = 1) -> float:
-    w = log(2 * scope.M / delta)
-    return scope.T * (sqrt(2 * mean_count * w / n) + w / (3 * n))
+    return scope.T * bernstein(mean_count / n, 1 / (3 * n), log(2 * scope.M / delta))
 
 
 def c2(n: float, scope: Scope, mean_count: float, delta: float) -> float:
@@ -112,3 +129,10 @@ def e3(
 ) -> float:
     rho = 1 - sqrt(e3_rows(d, K, delta) / n)
     return k3(n, K, tau2, A, kappa2, 2 * delta / 3, a) * (beta / kappa2) / rho**2
+
+
+def q(
+    n: float, M: float, variance: float, kappa2: float, delta: float, scale: float = 0, a: float = 1
+) -> float:
+    """Q1 with a sub-Gaussian variance proxy, or Q2 with a variance and a scale. delta = 1 gives the mean."""
+    return (2 * variance / kappa2 + scale) * log(M / delta) / (a * n)

@@ -14,11 +14,13 @@ from cvxagg.inputs import Array
 from cvxagg.losses import Binomial
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
+from cvxagg.theory.bootstrap import Replicates
 from cvxagg.theory.bounds import Bound, bound
 from cvxagg.theory.replicates import Replicator
 from cvxagg.theory.risk import Oracle, solve_oracle
 from cvxagg.theory.truth import (
     dispersion,
+    per_row,
     read_dictionary,
     read_family,
     read_truth,
@@ -29,8 +31,8 @@ from cvxagg.theory.truth import (
 
 
 @dataclass(frozen=True, repr=False)
-class Simulation(Shown):
-    """Replicates of one problem.
+class Simulation(Replicates):
+    """Replicates of one problem, with the `mean`, `standard_error` and `quantile` of their excess.
 
     Attributes
     ----------
@@ -43,25 +45,10 @@ class Simulation(Shown):
         On the mean of `excess`, and on its 1 − delta quantile.
     """
 
-    excess: Array
     distance: Array
     oracle: Oracle
     delta: float
     _bound: Callable[..., Bound]
-
-    @property
-    def mean(self) -> float:
-        """The mean excess KL."""
-        return float(self.excess.mean())
-
-    @property
-    def standard_error(self) -> float:
-        """That of `mean`."""
-        return float(self.excess.std(ddof=1) / np.sqrt(len(self.excess))) if self.mean < np.inf else np.inf
-
-    def quantile(self, level: float) -> float:
-        """A quantile of the excess KL."""
-        return float(np.quantile(self.excess, level, method="inverted_cdf"))
 
     @cached_property
     def mean_bound(self) -> Bound:
@@ -125,6 +112,9 @@ def simulate(
     family: Any,
     constraint: SetLike,
     *,
+    intercept: bool = False,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     design: str = "fixed",
     n: int | None = None,
     replicates: int = 1000,
@@ -137,7 +127,7 @@ def simulate(
 
     Parameters
     ----------
-    F, true_mean, family, constraint, per_trial
+    F, true_mean, family, constraint, intercept, sample_weight, offset, per_trial
         As for `oracle`. In random design F is the population, and each sample draws n of its rows.
     design : {"fixed", "known", "random"}
         As for `bound`.
@@ -155,8 +145,9 @@ def simulate(
     Simulation
     """
     require_options(design, delta)
-    truth, constraint = read_truth(F, true_mean, family, per_trial), deepcopy(as_set(constraint))
-    require_design(design, truth.family, n)
+    options = {"intercept": intercept, "sample_weight": sample_weight, "offset": offset}
+    truth, constraint = read_truth(F, true_mean, family, per_trial, **options), deepcopy(as_set(constraint))
+    require_design(design, truth.family, n, None, sample_weight, offset)
     dispersion(truth.family)
     known: dict[str, Any] = {"n": n, "population": None if design == "fixed" else truth.F, "seed": seed}
     bounds = partial(
@@ -167,7 +158,7 @@ def simulate(
         design=design,
         true_mean=truth.mean,
         per_trial=False,
-        **known,
+        **known | truth.options(),
     )
     best, n = solve_oracle(truth, constraint), require_count(len(truth.F) if n is None else n, "n")
     losses = Replicator(best, constraint, design, n).run(
@@ -226,7 +217,9 @@ def experiment(
             loss = Binomial(np.asarray(draws)[rows])
         chosen = deepcopy(as_set(constraint)).set_params(**({} if gamma is None else {"gamma": gamma}))
         means = true_mean(part) if callable(true_mean) else whole[rows]
-        return simulate(part, means, loss, chosen, n=None if fixed else n, **options)
+        given = (name for name in ("sample_weight", "offset") if options.get(name) is not None)
+        taken: dict[str, Any] = {name: per_row(options[name], name, len(F))[rows] for name in given}
+        return simulate(part, means, loss, chosen, n=None if fixed else n, **options | taken)
 
     values = np.asarray(sizes[over])
     runs = (run(**sizes | {over: value}) for value in values.tolist())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import e, log, sqrt
 
+from cvxagg.losses import Bernoulli
 from cvxagg.theory.constants import Constants
 from cvxagg.theory.formulas import Scope
 from cvxagg.theory.truth import Missing
@@ -30,21 +31,26 @@ def printed_rank(c: Constants, delta: float | None, l2: bool) -> Iterator[Printe
     rate, fixed = c.rank / (c.kappa2 * c.n) * (2 * c.a / c.kappa2 if l2 else 1), c.design == "fixed"
     if delta is None:
         yield Printed("Theorem 4.1", 2 * c.relative_sigma2 * rate, fixed)
-    else:
-        value = 4 * c.relative_tau2 * rate * log(max(c.rank, 1) / delta)
-        yield Printed("Theorem 4.3", value, fixed and (c.rank >= 2 or delta <= 0.79))
+        return
+    # By Lemma 4.1, |Φ|² is dn in fixed design. In random design it is a sum over the sample, with mean dn.
+    source, value = "Theorem 4.3", 4 * c.relative_tau2 * rate * log(max(c.rank, 1) / delta)
+    if not fixed and (c.rows is None or len(c.sample.F) != c.n):
+        source += " with |Φ|² at its mean"
+    elif not fixed:
+        value *= float(((c.sample.F @ c.whitener) ** 2).sum()) / (max(c.rank, 1) * c.n)
+    yield Printed(source, value, fixed and (c.rank >= 2 or delta <= 0.79))
 
 
 def printed_ball(c: Constants, delta: float | None, l2: bool) -> Iterator[Printed]:
     """Theorems 4.2 and 4.4, then Corollary 5.1 with the logistic loss in place of its misprinted one."""
     if c.design != "random":
         yield _theorem(c, delta, l2)
-    if c.bounded_responses and c.trials.max() == 1 and c.L <= 1 and not (l2 or c.own_noise):
+    if c.kind is Bernoulli and c.trials.max() == 1 and c.L <= 1 and not (l2 or c.own_noise):
         yield _corollary(c, delta)
 
 
 def _theorem(c: Constants, delta: float | None, l2: bool) -> Printed:
-    M, fixed, to_l2 = c.extent.region.size, c.design == "fixed", c.a / c.kappa2 if l2 else 0
+    M, fixed, to_l2 = c.extent.size, c.design == "fixed", c.a / c.kappa2 if l2 else 0
     noise = 2 * sqrt(2 * c.tau2 / c.n) / c.a
     if delta is not None:
         value = noise * min(scope.T for scope in c.scopes()) * log(M / delta) * (2 * to_l2 or 1)
@@ -55,7 +61,7 @@ def _theorem(c: Constants, delta: float | None, l2: bool) -> Printed:
 
 
 def _corollary(c: Constants, delta: float | None) -> Printed:
-    M, random = c.extent.region.size, c.design == "random"
+    M, random = c.extent.size, c.design == "random"
     scopes = [Scope(M, s.gamma, s.R) for s in c.scopes() if s.gamma == 1 or not random]
     if delta is not None:
         holds = {"fixed": M >= 2 or delta <= 0.22, "known": M / delta >= 100, "random": False}[c.design]

@@ -11,6 +11,7 @@ from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, as_floats
 from cvxagg.losses import Bernoulli, Gaussian, Poisson
 from cvxagg.tables import Shown, Table
+from cvxagg.theory.families import kind
 from cvxagg.theory.formulas import Scope, a1, b1
 from cvxagg.theory.truth import Missing, dispersion, read_family, require_options
 
@@ -78,9 +79,9 @@ def persistence(n: ArrayLike, M: ArrayLike, family: Any, design: str = "fixed") 
     """
     require_options(design, None)
     family, ratio = read_family(family), _size(n, "n") / _log(_size(M, "M"))
-    if isinstance(family, Poisson) and design == "fixed":
+    if kind(family) is Poisson and design == "fixed":
         return np.minimum(np.sqrt(ratio), ratio)
-    if not isinstance(family, Gaussian | Bernoulli):
+    if kind(family) not in (Gaussian, Bernoulli):
         raise Missing(f"no persistence regime is known for {family.name} in {design} design")
     return ratio ** (1 / 4 if family.quadratic and design == "random" else 1 / 2)
 
@@ -158,7 +159,7 @@ def rates(
     Rates
     """
     family, size = read_family(family), float(_size(n, "n"))
-    if not isinstance(family, Gaussian | Bernoulli) or np.ndim(draws := getattr(family, "trials", 1)):
+    if kind(family) not in (Gaussian, Bernoulli) or np.ndim(draws := getattr(family, "trials", 1)):
         raise Missing("rates needs a Gaussian, a Bernoulli or a binomial with one number of trials")
     if not 0 < L < np.inf:
         raise ValueError(f"L must be a positive number, not {L!r}")

@@ -1,13 +1,22 @@
 """Read what the theory is about: a dictionary, a family, and the true mean of y on each row."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.inputs import Array, Names, as_table, as_vector, refuse_misaligned, refuse_rows
+from cvxagg.inputs import (
+    Array,
+    Names,
+    as_sample_weight,
+    as_table,
+    as_vector,
+    refuse_misaligned,
+    refuse_rows,
+)
 from cvxagg.losses import Family, Gamma, Gaussian, InverseGaussian, as_loss
+from cvxagg.theory.families import redefines
 
 DESIGNS = ("fixed", "known", "random")
 
@@ -25,7 +34,7 @@ def read_dictionary(F: Any, what: str = "F") -> tuple[Array, Names | None]:
 
 def read_family(family: Any) -> Family:
     loss = as_loss(family)
-    if not isinstance(loss, Family):
+    if not isinstance(loss, Family) or (redefines(loss, "expression") and not redefines(loss, "cumulant")):
         raise Missing(
             f"the theory is for exponential families with canonical links, and {loss.name} is not one"
         )
@@ -39,11 +48,13 @@ def require_options(design: str, delta: float | None) -> None:
         raise ValueError(f"delta is a probability of failure, between 0 and 1, not {delta!r}")
 
 
-def require_design(design: str, family: Family, n: int | None, population: Any = None) -> None:
+def require_design(design: str, family: Family, n: Any, population: Any, *per_row: Any) -> None:
     if design == "fixed" and (population is not None or n is not None):
         raise ValueError("population and n are for random design: pass design='known' or design='random'")
     if design != "fixed" and np.ndim(getattr(family, "trials", 1)):
         raise ValueError("in random design every row must have the same number of trials: pass one number")
+    if design == "known" and any(values is not None for values in per_row):
+        raise ValueError("the estimator for known design takes no sample_weight and no offset")
 
 
 def require_count(value: Any, what: str, least: int = 1) -> int:
@@ -61,21 +72,47 @@ def dispersion(family: Family) -> float:
     return family.dispersion
 
 
-def trials(family: Family, n_rows: int) -> Array:
-    """Each row's number of draws, which multiplies the family's b."""
-    draws = family.per_draw(np.zeros(n_rows))[1]
-    return np.ones(n_rows) if draws is None else draws
+@dataclass(frozen=True)
+class Rows:
+    """The rows that the risk averages over. In random design they are the population, all equally likely."""
+
+    F: Array
+    family: Family
+    trials: Array  # Each row's number of draws, which multiplies the family's b.
+    weight: Array  # The sample weights, scaled to a mean of 1.
+    offset: Array
+    intercept: bool
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is the paper's setting, with no intercept, offset or sample weights."""
+        return not (self.intercept or self.offset.any() or np.ptp(self.weight))
+
+    def average(self, values: Array) -> Any:
+        """The weighted mean over the rows, which are the last axis."""
+        return np.where(self.weight > 0, values, 0) @ self.weight / len(self.weight)
+
+    def centred(self) -> Self:
+        """The same problem with columns of mean zero, if an intercept can take up their means."""
+        if not self.intercept:
+            return self
+        shifted = self.F - self.F[self.weight.argmax()]  # A constant column must become exactly zero.
+        return replace(self, F=shifted - self.average(shifted.T))
+
+    def options(self, chosen: Any = slice(None)) -> dict[str, Any]:
+        """The arguments that give a `Model` the intercept, offset and sample weights of the chosen rows."""
+        return {
+            "intercept": self.intercept,
+            "offset": self.offset[chosen] if self.offset.any() else None,
+            "sample_weight": self.weight[chosen] if np.ptp(self.weight) else None,
+        }
 
 
 @dataclass(frozen=True)
-class Truth:
-    """The law of y on each row of F. In random design the rows are the population, all equally likely."""
+class Truth(Rows):
+    """Rows, with the law of y on each."""
 
-    F: Array
-    names: Names | None
-    family: Family
     mean: Array
-    trials: Array
 
     @property
     def per_draw(self) -> Array:
@@ -93,11 +130,14 @@ class Truth:
 
     def draw(self, rng: np.random.Generator, count: int, n: int | None = None) -> tuple[np.ndarray, Array]:
         """`count` samples, as row numbers and responses: of every row once, or of n rows drawn at random."""
-        dispersion(self.family)
         every = np.broadcast_to(np.arange(len(self.F)), (count, len(self.F)))
         rows = every if n is None else rng.integers(len(self.F), size=(count, n))
+        return rows, self.responses(rng, rows)
+
+    def responses(self, rng: np.random.Generator, rows: np.ndarray) -> Array:
+        dispersion(self.family)
         try:
-            return rows, self.family.sample(self.theta[rows], rng)
+            return self.family.sample(self.theta[rows], rng)
         except NotImplementedError as error:
             raise Missing(str(error)) from None
 
@@ -109,17 +149,34 @@ def tally(rows: np.ndarray, values: Array, size: int) -> Array:
     return sums.reshape(-1, size)
 
 
-def read_truth(F: Any, true_mean: Any, family: Any, per_trial: bool | None = None) -> Truth:
-    refuse_misaligned(F=F, true_mean=true_mean)
-    (F, names), family = read_dictionary(F), read_family(family)
-    mean = as_vector(np.full(len(F), true_mean) if np.isscalar(true_mean) else true_mean, "true_mean", len(F))
-    draws = trials(family, len(F))
+def per_row(values: Any, what: str, n_rows: int) -> Array:
+    """A number for each row, from that many numbers or from one."""
+    return as_vector(np.full(n_rows, values) if np.ndim(values) == 0 else values, what, n_rows)
+
+
+def read_rows(
+    F: Any, family: Any, intercept: bool = False, sample_weight: Any = None, offset: Any = None
+) -> Rows:
+    refuse_misaligned(F=F, sample_weight=sample_weight, offset=offset)
+    if intercept not in (True, False):
+        raise ValueError(f"intercept must be True or False, not {intercept!r}; a known constant is an offset")
+    F, family = read_dictionary(F)[0], read_family(family)
+    ones, draws = np.ones(len(F)), family.per_draw(np.zeros(len(F)))[1]
+    weight = ones if sample_weight is None else as_sample_weight(sample_weight, len(F))
+    weight, offset = weight / weight.max(), per_row(0 if offset is None else offset, "offset", len(F))
+    return Rows(F, family, ones if draws is None else draws, weight / weight.mean(), offset, bool(intercept))
+
+
+def read_truth(F: Any, true_mean: Any, family: Any, per_trial: bool | None = None, **options: Any) -> Truth:
+    refuse_misaligned(F=F, true_mean=true_mean, **options)
+    rows = read_rows(F, family, **options)
+    mean, draws, family = per_row(true_mean, "true_mean", len(rows.F)), rows.trials, rows.family
     if per_trial is None and draws.max() > 1 and 0 < mean.max() <= 1:
         raise ValueError(
             "true_mean could hold probabilities or expected counts: pass per_trial=True for probabilities, "
             "or per_trial=False for counts"
         )
-    truth = Truth(F, names, family, mean * draws if per_trial else mean, draws)
+    truth = Truth(**vars(rows), mean=mean * draws if per_trial else mean)
     (low, high), share = family.mean_range, truth.per_draw
     outside = (share < low) | (share > high) | ((draws == 0) & (truth.mean != 0))
     outside |= family.open_range & (share == low)

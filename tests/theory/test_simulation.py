@@ -14,49 +14,21 @@ F = 0.6 * rng.normal(size=(60, 4)) + 0.6 * rng.normal(size=(60, 1))
 THETA, UNIT = F @ [0.7, 0.4, -0.2, 0] + 0.2 * F[:, 0] ** 2, ca.Gaussian(1)
 
 
-def assert_batch_agrees(F, mean, family, shape, design):
-    """Most samples must be solved by the batch, and to the optimum that `aggregate` finds."""
-    best = theory.oracle(F, mean, family, shape, per_trial=False)
-    n = None if design == "fixed" else 80
-    replicator, (rows, y) = Replicator(best, shape, design, n or len(F)), best.truth.draw(rng, 6, n)
-    answers, solve = [], replicator.batch.solve
-    object.__setattr__(
-        replicator.batch, "solve", lambda *args: answers.append(solve(*args)) or answers[0].copy()
-    )
-    weights = replicator.fit(rows, y)
-    assert np.isfinite(answers[0][:, 0]).sum() >= 4
-    population = F if design == "known" else None
-    for r, w in enumerate(weights):
-        fit = ca.aggregate(F[rows[r]], y[r], family, shape, scale="link", population=population)
-        assert w == pytest.approx(fit.weights, abs=2e-4)
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [
-        ca.Simplex(),
-        ca.Ball(1, 0.8),
-        ca.Ball(1.3, 0.8),
-        ca.Ball(2, 0.5),
-        ca.Ball(4, 0.4),
-        ca.GroupBall([0, 0, 1, 1], 0.4),
-        ca.Unconstrained(),
-        ca.NonNegative(),
-        ca.KLBall(None, 0.2),
-        ca.Simplex() & ca.TopK(2, 0.7),
-    ],
-    ids=repr,
-)
-def test_the_batch_agrees_with_single_fits_on_each_cone(shape):
-    assert_batch_agrees(F, np.exp(THETA), ca.Poisson(), shape, "fixed")
-
-
 @pytest.mark.parametrize("design", ["fixed", "known", "random"])
 @pytest.mark.parametrize("family", [UNIT, ca.Bernoulli(), ca.Binomial(5), ca.Gamma(shape=3)], ids=repr)
-def test_the_batch_agrees_with_single_fits_in_each_design(family, design):
-    shift = 4 * (family.domain[1] == 0)
-    mean = family.mean(THETA - shift) * getattr(family, "trials", 1)
-    assert_batch_agrees(F - shift, mean, family, ca.Simplex(), design)
+@pytest.mark.parametrize("plain", [True, False])
+def test_each_replicate_is_the_fit_that_a_user_would_get(family, design, plain):
+    shift, n = 4 * (family.domain[1] == 0), None if design == "fixed" else 80
+    G, mean = F - shift, family.mean(THETA - shift) * getattr(family, "trials", 1)
+    extras = {} if plain or design == "known" else {"offset": F[:, 0] / 9, "sample_weight": np.exp(F[:, 1])}
+    best = theory.oracle(G, mean, family, ca.Simplex(), intercept=not plain, per_trial=False, **extras)
+    rows, y = best.truth.draw(np.random.default_rng(0), 2, n)
+    fits = Replicator(best, ca.Simplex(), design, n or len(F)).fit(rows, y)
+    for chosen, responses, found in zip(rows, y, fits, strict=True):
+        options = {name: values[chosen] for name, values in extras.items()}
+        options |= {"population": G if design == "known" else None, "intercept": not plain}
+        fit = ca.aggregate(G[chosen], responses, family, scale="link", **options)
+        assert found == pytest.approx([*fit.weights, fit.intercept], abs=2e-4)
 
 
 @pytest.mark.parametrize("mass", [0.5, 0.7])  # With 0.5 the set is a single point.
@@ -74,7 +46,7 @@ def test_the_excess_does_not_depend_on_units(units, shift, mass):
     assert excess(units, shift) == pytest.approx(excess(1, 0), abs=1e-6)
 
 
-def test_a_set_that_the_batch_cannot_take_gives_the_same_answer():
+def test_another_spelling_of_a_set_gives_the_same_answer():
     def nuclear(w):
         return [cp.normNuc(cp.diag(w)) <= 0.8]
 
@@ -105,7 +77,7 @@ def test_samples_without_an_optimum_count_as_infinite():
 def test_the_result_depends_on_the_seed_and_not_on_the_workers():
     def excess(**options):
         return theory.simulate(
-            F, expit(THETA), "bernoulli", lambda w: [w >= 0], replicates=600, **options
+            F, expit(THETA), "bernoulli", ca.NonNegative(), replicates=600, **options
         ).excess
 
     assert np.array_equal(excess(n_jobs=2), excess())

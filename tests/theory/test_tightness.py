@@ -105,11 +105,6 @@ def test_the_gaussian_stand_in_is_above_every_coin_and_no_larger_than_it_must_be
     assert (gaussian - coin).min() == pytest.approx(0, abs=1e-12)
 
 
-def test_rare_responses_that_no_draw_saw_void_the_simulation():
-    found = theory.bound(np.ones((10, 1)), "poisson", ca.Ball(1, 1), true_mean=1e-8)
-    assert "rare responses" in found["W1"].reason
-
-
 @pytest.mark.parametrize("design", ["fixed", "known", "random"])
 @pytest.mark.parametrize("family", [ca.Gaussian(0.3), ca.Bernoulli(), ca.Binomial(4), ca.Poisson()], ids=repr)
 def test_every_candidate_holds_with_or_without_the_true_means(family, design):

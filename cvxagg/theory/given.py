@@ -1,0 +1,85 @@
+"""Read the constants that a user gives, and refuse any that the rest of the problem contradicts."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cvxagg.losses import Bernoulli, Gaussian
+from cvxagg.theory.constants import Constants, whitener
+from cvxagg.theory.families import inside
+
+_ROUNDING = 1e-6  # A constant that is right to six digits is not refused.
+_WITNESSES = 20  # How many of the most extreme rows test a given κ², at two support values each.
+_FAR = 30.0  # An endless range of θ is tested this far out, which is before e^θ loses its digits.
+
+
+def _rank(c: Constants) -> float:
+    return (whitener(c.sample) if c.rows is None else c.whitener).shape[1]
+
+
+def _leverage(c: Constants) -> float:
+    # The mean leverage is the rank, which is at least the sample's.
+    return _rank(c) if c.rows is None else np.sum(c.basis**2, axis=1).max()
+
+
+def _curvature(c: Constants) -> float:
+    """The least b″ at some values of θ that weights in the set really reach."""
+    rows = c.seen
+    if c.kind is Gaussian:
+        return 1.0
+    floors, ceilings = -c.extent.highest(-rows.F, -rows.offset), c.extent.highest(rows.F, rows.offset)
+    chosen = np.unique([np.argsort(key)[:_WITNESSES] for key in (floors, -ceilings, rows.trials)])
+    F, offset, free = rows.F[chosen], rows.offset[chosen], np.inf if rows.intercept else 0
+    low, high = offset - c.extent.supports(-F) - free, offset + c.extent.supports(F) + free
+    low = np.where(low > -np.inf, low, np.minimum(high, 0) - _FAR)
+    high = np.where(high < np.inf, high, np.maximum(low, 0) + _FAR)
+    with np.errstate(all="ignore"):
+        curvatures = c.family.curvature(inside(c.family, np.linspace(low, high, 101))) * rows.trials[chosen]
+    return float(np.min(curvatures, where=curvatures >= 0, initial=np.inf))
+
+
+def _variance(c: Constants) -> float:
+    """Responses need not come from the family, but whole numbers with a fractional mean must vary."""
+    if c.truth is None or c.family.valid(np.full(len(c.trials), 0.5)).any():
+        return 0.0
+    return np.max(c.truth.mean % 1 * (1 - c.truth.mean % 1))
+
+
+def _proxy(c: Constants) -> float:
+    """A coin's least sub-Gaussian variance proxy is (p − ½)/θ, by Kearns and Saul."""
+    if c.truth is None or c.kind is not Bernoulli or c.trials.max() > 1:
+        return _variance(c)
+    unfair = np.abs(c.truth.theta) > _ROUNDING
+    return np.max((c.truth.mean - 0.5)[unfair] / c.truth.theta[unfair], initial=_variance(c))
+
+
+# For each constant, what it bounds and how far the problem shows that to go.
+_EVIDENCE: dict[str, tuple[str, Callable[[Constants], float]]] = {
+    "L": ("dictionary", lambda c: np.abs(c.seen.F).max()),
+    "K": ("leverage", _leverage),
+    "rank": ("rank", _rank),
+    "kappa2": ("curvature b″ over the set", _curvature),
+    "sigma2": ("variance that true_mean implies", _variance),
+    "tau2": ("variance proxy that true_mean implies", _proxy),
+    "mean_bound": ("size of true_mean", lambda c: np.abs(c.truth.mean).max() if c.truth else 0),
+    "mean_count": ("average of true_mean", lambda c: c.truth.average(c.truth.mean) if c.truth else 0),
+}
+
+
+def read_given(constants: dict[str, float | None]) -> dict[str, float]:
+    given = {name: float(value) for name, value in constants.items() if value is not None}
+    for name in constants:
+        value = given.get(name, 1)
+        if name not in _EVIDENCE or not 0 <= value < np.inf or (name, value) == ("kappa2", 0):
+            raise ValueError(
+                f"a bound takes positive numbers for {', '.join(_EVIDENCE)}, not {name}={constants[name]!r}"
+            )
+    return given
+
+
+def refuse_contradicted(c: Constants) -> None:
+    for name, value in c.given.items():
+        what, evidence = _EVIDENCE[name]
+        seen = evidence(c)
+        if value > seen * (1 + _ROUNDING) if name == "kappa2" else value < seen * (1 - _ROUNDING):
+            raise ValueError(f"{name}={value:g} is no bound on the {what}, which reaches {seen:g}")
