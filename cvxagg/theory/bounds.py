@@ -7,25 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cvxagg.geometry import SetLike, Simplex, as_set
-from cvxagg.inputs import as_new_table, refuse_misaligned
+from cvxagg.geometry import SetLike, Simplex
 from cvxagg.losses import as_loss
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.constants import Constants
-from cvxagg.theory.extent import Extent
 from cvxagg.theory.formulas import Scope
-from cvxagg.theory.given import read_given, refuse_contradicted
+from cvxagg.theory.given import read_problem
 from cvxagg.theory.intercept import intercept_cost
 from cvxagg.theory.printed import Printed
 from cvxagg.theory.rules import Rule, level, rules, selection_rules
 from cvxagg.theory.truth import (
     Missing,
-    read_dictionary,
     read_family,
-    read_rows,
-    read_truth,
     require_count,
-    require_design,
     require_options,
 )
 from cvxagg.theory.width import CONFIDENCE, Width
@@ -181,7 +175,9 @@ def bound(
     if refusal := _refusal(title, family):
         return refusal
     options = {"intercept": intercept, "sample_weight": sample_weight, "offset": offset}
-    c = _read(F, family, constraint, delta, design, true_mean, per_trial, population, n, options, constants)
+    c = read_problem(
+        F, family, constraint, delta, design, true_mean, per_trial, population, n, options, constants
+    )
     width = None if draws == 0 else Width(c, draws and require_count(draws, "draws", 100), seed)
     candidates = tuple(_try(rule, c, metric == "l2") for rule in rules(c, width))
     found = _found(c)
@@ -220,7 +216,9 @@ def selection_bound(
     if refusal := _refusal(title, family):
         return refusal
     options = {"sample_weight": sample_weight, "offset": offset}
-    c = _read(F, family, Simplex(), delta, "fixed", true_mean, per_trial, None, None, options, constants)
+    c = read_problem(
+        F, family, Simplex(), delta, "fixed", true_mean, per_trial, None, None, options, constants
+    )
     return Bound(title, tuple(_try(rule, c, l2=False) for rule in selection_rules(c)), _found(c))
 
 
@@ -239,47 +237,6 @@ def _refusal(title: str, family: Any) -> Bound | None:
 def _found(c: Constants) -> dict[str, float]:
     weighted = {"effective_n": c.effective_n} if c.effective_n != c.n else {}
     return {"n": c.n, **weighted, "M": c.extent.size, **dict(sorted(c.found.items()))}
-
-
-def _read(
-    F: Any,
-    family: Any,
-    constraint: SetLike,
-    delta: float | None,
-    design: str,
-    true_mean: Any,
-    per_trial: bool | None,
-    population: Any,
-    n: int | None,
-    options: dict[str, Any],
-    constants: dict[str, float | None],
-) -> Constants:
-    given, (table, names) = read_given(constants), read_dictionary(F)
-    per_row = {"true_mean": true_mean, "sample_weight": options["sample_weight"], "offset": options["offset"]}
-    require_design(design, read_family(family), n, population, options["sample_weight"], options["offset"])
-    refuse_misaligned(rows=F if design == "fixed" else population, **per_row)
-    sample, rows = read_rows(table, family, options.get("intercept", False)), None
-    if population is not None:
-        table = as_new_table(population, "population", names, table.shape[1])
-    if design == "fixed" or population is not None:
-        known = true_mean is not None
-        rows = (
-            read_truth(table, true_mean, family, per_trial, **options)
-            if known
-            else read_rows(table, family, **options)
-        )
-    elif stray := [name for name, values in per_row.items() if values is not None]:
-        raise ValueError(f"in random design {stray[0]} is for the rows of population=, so pass that too")
-    n, extent = (
-        require_count(len(sample.F) if n is None else n, "n"),
-        Extent(as_set(constraint), table.shape[1]),
-    )
-    c = Constants(sample, rows, n, extent, design, delta, given)
-    refuse_contradicted(c)
-    if rows is None or not rows.intercept:
-        return c
-    given.pop("L", None)  # It describes the columns before they are centred.
-    return Constants(sample, rows.centred(), n, extent, design, delta, given)
 
 
 def _try(rule: Rule, c: Constants, l2: bool) -> Candidate:

@@ -1,12 +1,24 @@
-"""Read the constants that a user gives, and refuse any that the rest of the problem contradicts."""
+"""Read the problem that a user gives, and refuse any given constant that the rest of it contradicts."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from cvxagg.geometry import SetLike, as_set
+from cvxagg.inputs import as_new_table, refuse_misaligned
 from cvxagg.losses import Bernoulli, Gaussian
 from cvxagg.theory.constants import Constants, whitener
+from cvxagg.theory.extent import Extent
 from cvxagg.theory.families import inside
+from cvxagg.theory.truth import (
+    read_dictionary,
+    read_family,
+    read_rows,
+    read_truth,
+    require_count,
+    require_design,
+)
 
 _ROUNDING = 1e-6  # A constant that is right to six digits is not refused.
 _WITNESSES = 20  # How many of the most extreme rows test a given κ², at two support values each.
@@ -66,7 +78,7 @@ _EVIDENCE: dict[str, tuple[str, Callable[[Constants], float]]] = {
 }
 
 
-def read_given(constants: dict[str, float | None]) -> dict[str, float]:
+def _read_given(constants: dict[str, float | None]) -> dict[str, float]:
     given = {name: float(value) for name, value in constants.items() if value is not None}
     for name in constants:
         value = given.get(name, 1)
@@ -77,9 +89,50 @@ def read_given(constants: dict[str, float | None]) -> dict[str, float]:
     return given
 
 
-def refuse_contradicted(c: Constants) -> None:
+def _refuse_contradicted(c: Constants) -> None:
     for name, value in c.given.items():
         what, evidence = _EVIDENCE[name]
         seen = evidence(c)
         if value > seen * (1 + _ROUNDING) if name == "kappa2" else value < seen * (1 - _ROUNDING):
             raise ValueError(f"{name}={value:g} is no bound on the {what}, which reaches {seen:g}")
+
+
+def read_problem(
+    F: Any,
+    family: Any,
+    constraint: SetLike,
+    delta: float | None,
+    design: str,
+    true_mean: Any,
+    per_trial: bool | None,
+    population: Any,
+    n: int | None,
+    options: dict[str, Any],
+    constants: dict[str, float | None],
+) -> Constants:
+    given, (table, names) = _read_given(constants), read_dictionary(F)
+    per_row = {"true_mean": true_mean, "sample_weight": options["sample_weight"], "offset": options["offset"]}
+    require_design(design, read_family(family), n, population, options["sample_weight"], options["offset"])
+    refuse_misaligned(rows=F if design == "fixed" else population, **per_row)
+    sample, rows = read_rows(table, family, options.get("intercept", False)), None
+    if population is not None:
+        table = as_new_table(population, "population", names, table.shape[1])
+    if design == "fixed" or population is not None:
+        known = true_mean is not None
+        rows = (
+            read_truth(table, true_mean, family, per_trial, **options)
+            if known
+            else read_rows(table, family, **options)
+        )
+    elif stray := [name for name, values in per_row.items() if values is not None]:
+        raise ValueError(f"in random design {stray[0]} is for the rows of population=, so pass that too")
+    n, extent = (
+        require_count(len(sample.F) if n is None else n, "n"),
+        Extent(as_set(constraint), table.shape[1]),
+    )
+    c = Constants(sample, rows, n, extent, design, delta, given)
+    _refuse_contradicted(c)
+    if rows is None or not rows.intercept:
+        return c
+    given.pop("L", None)  # It describes the columns before they are centred.
+    return Constants(sample, rows.centred(), n, extent, design, delta, given)
