@@ -12,7 +12,7 @@ import numpy as np
 
 from cvxagg.estimators.dictionary import Link, Sample, mix
 from cvxagg.estimators.shrinkage import Expansion, credible_set, in_observations, left_out
-from cvxagg.estimators.weights_base import Solution, solve_weights
+from cvxagg.estimators.weights_base import Problem, Solution
 from cvxagg.folds import Rows
 from cvxagg.geometry import ConvexSet, Simplex
 from cvxagg.inputs import Array, Names
@@ -62,7 +62,7 @@ def default_blend(sample: Sample, names: Names | None = None, intercept: Any = N
     if not hasattr(family, "link") or np.isfinite(family.domain).any():
         # There is no likelihood to weigh the evidence, or only the simplex is sure to give new rows a mean.
         free = bool(intercept) or (level and not np.isfinite(family.domain).any())
-        blend = Blend(*solve_sample(sample, Simplex(), names, intercept=free, **options))
+        blend = Blend(*solve_sample(sample, Simplex(), names, options, intercept=free))
     else:
         counted = replace(sample, weight=in_observations(sample, sample.theta.mean(axis=1)))
         blend = _corrected(counted, _shares(counted), names, bool(intercept) or level, options)
@@ -112,7 +112,7 @@ def _corrected(sample: Sample, shares: Array, names: Names | None, intercept: bo
         gradient, hessian, _ = near.derivatives(sample.row_weights.sum(), freedom)
         ellipsoid, freedom = credible_set(gradient + hessian @ (centre - weights), hessian, centre)
         fit, weights, shift = solve_sample(
-            sample, ellipsoid, names and (*names, *added), intercept=intercept, **options
+            sample, ellipsoid, names and (*names, *added), options, intercept=intercept
         )
         theta = mix(sample.theta, weights) + shift
         if (loss := sample.mean(sample.deviances(theta))) >= (1 - _LEAST_GAIN) * before:
@@ -123,10 +123,13 @@ def _corrected(sample: Sample, shares: Array, names: Names | None, intercept: bo
     return Blend(fit, weights[:count], shift, shares, weights[-1]) if pooled else Blend(fit, weights, shift)
 
 
-def solve_sample(sample: Sample, constraint: ConvexSet, names: Names | None, **options: Any) -> Solution:
-    """The weights of highest likelihood in a set."""
-    rows: dict[str, Any] = {"sample_weight": sample.weight, "offset": sample.offset}
-    return solve_weights(sample.theta, sample.y, sample.family, constraint, names, "link", **rows, **options)
+def solve_sample(
+    sample: Sample, constraint: ConvexSet, names: Names | None, options: dict[str, Any], **terms: Any
+) -> Solution:
+    """The weights of highest likelihood in a set. The `terms` are the intercept and any penalty."""
+    terms |= {"scale": "link", "sample_weight": sample.weight, "offset": sample.offset}
+    problem = Problem.of(sample.theta, sample.y, sample.family, constraint, names, **terms)
+    return problem.solution(problem.model.solve(**options))
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,103 @@
 """Estimators for which X itself is the dictionary."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import issparse
+from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from cvxagg.estimators.columns import validated
-from cvxagg.estimators.weights_base import Classifying, Regressing, Solution, Solving, solve_weights
-from cvxagg.geometry import Ball, as_set
+from cvxagg.estimators.dictionary import Link
+from cvxagg.estimators.weights_base import Classifying, Problem, Regressing, Solving
+from cvxagg.folds import Folds, Rows, make_folds
+from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
-from cvxagg.model.scales import is_simplex
-from cvxagg.routes.region import Region
+from cvxagg.model import Model
+from cvxagg.model.choice import cross_validate_path
+from cvxagg.model.data import read_offset
+from cvxagg.model.scales import FLOOR, choose_scale, class_columns, mean_units
 
 _FORMS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
+_CHEAP = 100  # A constant this many times as large as any feature needs about that much less weight.
 _MOST_ENTRIES = 2**27  # Of the dictionary that gives each class a weight on each column: 1 GB.
 
 
 class _Likelihood(Solving):
     _default_set = Ball
     scale: str
+    radius_: float | None
+    cv: Any = 5
+    _mean_columns: tuple[Rows, Link] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.scale != "mean"
         return tags
 
-    def _solve(self, F: Any, y: Any, family: Any, names: Names | None, scale: str, **data: Any) -> Solution:
-        options = {"intercept": self.fit_intercept, "penalty": self.penalty} | self._options() | data
-        return solve_weights(F, y, family, self._set(), names, scale, **options)
+    def _solve(
+        self,
+        problem: Problem,
+        X: Any,
+        y: Array,
+        weight: Array | None,
+        trial: Callable[[], Model] | None = None,
+    ) -> None:
+        """Choose the weights and, for the default set, the radius: on a `trial` model, if one is given."""
+        options = self._options()
+        if self.constraint is None and (folds := self._folds(X, y, weight)):
+            choice = cross_validate_path(trial() if trial else problem.model, cv=folds, **options)
+            self.radius_ = choice.best
+            fit = problem.over(Ball(1, choice.best)).solve(**options) if trial else choice.fit
+        else:
+            fit, self.radius_ = problem.model.solve(**options), getattr(self._set(), "radius", None)
+        self.fit_, self.weights_, self.intercept_ = problem.solution(fit)
 
-    def _keep(self, solution: Solution) -> None:
-        self.fit_, self.weights_, self.intercept_ = solution
+    def _problem(self, F: Any, y: Array, family: Any, names: Names | None, **data: Any) -> Problem:
+        terms: dict[str, Any] = {"intercept": self.fit_intercept, "penalty": self.penalty}
+        return Problem.of(F, y, family, self._set(), names, **terms, **data)
+
+    def _read(
+        self, X: Any, y: Array, family: Any, weight: Array | None, offset: Array | None
+    ) -> tuple[Any, str]:
+        """The dictionary and its scale.
+
+        Models' means that stand beside other columns are turned into θ for the default set, which adapts to
+        any columns. A user's set was written for one kind, so there the mixture is refused.
+        """
+        self._mean_columns = None
+        if scale := self._given_scale():
+            return X, scale
+        data = (X, y, family, weight, offset, self.fit_intercept)
+        units = mean_units(*data)
+        if units.max() != 1 or units.all() or self.constraint is not None:
+            return X, choose_scale(*data, self._names()) if units.any() else "link"
+        self._mean_columns = (
+            (columns := np.flatnonzero(units)),
+            Link.learn(family, X[:, columns], y, weight, FLOOR),
+        )
+        return self._linked(X), "link"
+
+    def _linked(self, X: Any) -> Any:
+        if self._mean_columns is None:
+            return X
+        (columns, link), X = self._mean_columns, _dense(X).copy()
+        X[:, columns] = link(X[:, columns])
+        return X
+
+    def _folds(self, X: Any, y: Array, weight: Array | None) -> Folds:
+        """Those whose training rows have every class, or else y that varies. A tiny table may have none."""
+        used = y if weight is None else y[weight > 0]
+        if len(used) < 2 or not np.ptp(used):
+            return []
+        folds = make_folds(self.cv, y, X=X, weight=weight, stratify=is_classifier(self))
+        needed = len(np.unique(used)) if is_classifier(self) else 2
+        return [(train, test) for train, test in folds if len(np.unique(y[train])) >= needed]
 
     def _theta(self, F: Any, offset: Any = None) -> Array:
         """θ for new rows of the dictionary."""
@@ -50,29 +113,12 @@ class _Likelihood(Solving):
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "weights_")
-        return validated(self, X, reset=False, **_FORMS)
+        return self._linked(validated(self, X, reset=False, **_FORMS))
 
-    def _choose_scale(self, X: Any, y: Array, weight: Array | None, may_be_means: bool) -> str:
-        """X holds θ, unless the set is one for stacking and the columns look like models' means."""
+    def _given_scale(self) -> str | None:
         if self.scale not in ("auto", "link", "mean"):
             raise ValueError(f'scale must be "auto", "link" or "mean", not {self.scale!r}')
-        if self.scale != "auto":
-            return self.scale
-        if issparse(X) or not may_be_means:
-            return "link"
-        some = slice(None, None, 1 + len(y) // 20_000)
-        X, y, weight = X[some], y[some], np.ones(len(y[some])) if weight is None else weight[some] + 1e-300
-        with np.errstate(over="ignore"):
-            better = weight @ (X - y[:, None]) ** 2 < weight @ (y - np.average(y, weights=weight)) ** 2
-        if better.mean() < 0.5:
-            return "link"
-        if self.constraint is not None:
-            return "mean" if is_simplex(Region(as_set(self.constraint), None, X.shape[1])) else "link"
-        # Several features can each go with y by chance of scale. Predictions of y also go with each other.
-        with np.errstate(all="ignore"):
-            agreement = np.atleast_2d(np.corrcoef(X[:, better][:, :50].T))
-        pairs = agreement[np.triu_indices(len(agreement), 1)]
-        return "mean" if len(pairs) and np.median(pairs) > 0.5 else "link"
+        return None if self.scale == "auto" else self.scale
 
 
 class LikelihoodRegressor(Regressing, _Likelihood):
@@ -83,13 +129,14 @@ class LikelihoodRegressor(Regressing, _Likelihood):
     Parameters
     ----------
     constraint : ConvexSet or callable, optional
-        By default ``Ball(1, 1)``, which holds the simplex. Tune it as ``constraint__radius``.
+        By default an ℓ1 ball, whose radius `cv` chooses unless ``constraint__radius`` is set.
     family : str or Loss, default "gaussian"
     fit_intercept : bool, default True
     scale : {"auto", "link", "mean"}, default "auto"
-        Whether X holds θ, or means to which the link is applied. "auto" means θ, except over the simplex
-        or the default set when the columns look like predictions: at least half of them, as they stand, have
-        less squared error than a constant and, for the default set, those agree with each other.
+        Whether X holds θ, or means to which the link is applied. "auto" takes a column for means if it
+        predicts y as it stands.
+    cv : int, splitter or list of splits, default 5
+        The folds that choose the default set's radius.
     penalty, method, solver, solver_options, tol
         As for `aggregate`.
 
@@ -97,6 +144,7 @@ class LikelihoodRegressor(Regressing, _Likelihood):
     ----------
     weights_, coef_ : ndarray of shape (columns,)
     intercept_ : float
+    radius_ : float, or None if the set has none
     fit_ : Fit
         With the gap, the summary, and the `scale` that was used.
     """
@@ -111,6 +159,7 @@ class LikelihoodRegressor(Regressing, _Likelihood):
         family: Any = "gaussian",
         fit_intercept: bool = True,
         scale: str = "auto",
+        cv: Any = 5,
         penalty: Any = None,
         method: str = "auto",
         solver: str | None = None,
@@ -118,7 +167,7 @@ class LikelihoodRegressor(Regressing, _Likelihood):
         tol: float = 1e-8,
     ) -> None:
         self.constraint, self.family, self.fit_intercept = constraint, family, fit_intercept
-        self.scale, self.penalty = scale, penalty
+        self.scale, self.cv, self.penalty = scale, cv, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -127,8 +176,10 @@ class LikelihoodRegressor(Regressing, _Likelihood):
         family = self._family()
         X, y = validated(self, X, y, y_numeric=True, **_FORMS)
         weight = None if sample_weight is None else as_sample_weight(sample_weight, len(y))
-        scale = self._choose_scale(X, family.per_draw(y)[0], weight, not family.quadratic)
-        self._keep(self._solve(X, y, family, self._names(), scale, sample_weight=weight, offset=offset))
+        offset = None if offset is None else read_offset(offset, len(y))
+        F, scale = self._read(X, family.per_draw(y)[0], family, weight, offset)
+        problem = self._problem(F, y, family, self._names(), scale=scale, sample_weight=weight, offset=offset)
+        self._solve(problem, X, y, weight)
         self.coef_ = self.weights_
         return self
 
@@ -146,12 +197,12 @@ class LikelihoodClassifier(Classifying, _Likelihood):
     """Logistic regression whose coefficients lie in a convex set.
 
     It also serves as the `final_estimator` of scikit-learn's ``StackingClassifier``. With K > 2 classes, if
-    each K columns in turn are one model's probabilities or log-probabilities, each model gets one weight.
+    X holds models' probabilities or log-probabilities, by model or by class, each model gets one weight.
     Otherwise each class gets a weight on each column, and the set holds them all, class by class.
 
     Parameters
     ----------
-    constraint, fit_intercept, penalty, method, solver, solver_options, tol
+    constraint, fit_intercept, cv, penalty, method, solver, solver_options, tol
         As for `LikelihoodRegressor`.
     scale : {"auto", "link", "mean"}, default "auto"
         Whether X holds log-odds or probabilities. "auto" is as for `LikelihoodRegressor`.
@@ -163,8 +214,11 @@ class LikelihoodClassifier(Classifying, _Likelihood):
     coef_ : ndarray
         The same, with a row for each class if each has its own weights, and otherwise as one row.
     intercept_ : float, or ndarray of shape (classes,)
-    fit_ : Fit
+    radius_, fit_
+        As for `LikelihoodRegressor`.
     """
+
+    _layout: Any = slice(None)  # The columns of X, in the order of the models and then of the classes.
 
     def __init__(
         self,
@@ -172,6 +226,7 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         *,
         fit_intercept: bool = True,
         scale: str = "auto",
+        cv: Any = 5,
         penalty: Any = None,
         method: str = "auto",
         solver: str | None = None,
@@ -179,7 +234,7 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         tol: float = 1e-8,
     ) -> None:
         self.constraint, self.fit_intercept = constraint, fit_intercept
-        self.scale, self.penalty = scale, penalty
+        self.scale, self.cv, self.penalty = scale, cv, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -187,22 +242,23 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         refuse_misaligned(X=X, y=y, sample_weight=sample_weight)
         X, y = validated(self, X, y, **_FORMS)
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.classes_ = np.unique(y)
+        codes: Any = np.searchsorted(self.classes_, y)
         weight = None if sample_weight is None else as_sample_weight(sample_weight, len(y))
         count, present = len(self.classes_), np.bincount(codes, weight) > 0
         if present.sum() < 2:
             raise ValueError(f"y has only one class, {listed(self.classes_[present])}: it needs two or more")
         if self.fit_intercept and not present.all():
             raise ValueError(f"no row of the class {listed(self.classes_[~present])} has any weight")
-        fractions = count == 2 and not issparse(X) and X.min() >= 0 and X.max() <= 1 and bool((X % 1).any())
-        scale, names, self._by_class = (
-            self._choose_scale(X, codes.astype(float), weight, fractions),
-            self._names(),
-            False,
+        family, names, trial, self._by_class = self._family(), self._names(), None, False
+        if count == 2:
+            F, scale = self._read(X, codes.astype(float), family, weight, None)
+        else:
+            (F, scale), names, self._mean_columns = self._class_dictionary(_dense(X), codes), None, None
+            trial = partial(self._trial, _dense(X), F, codes, scale, weight) if self.fit_intercept else None
+        self._solve(
+            self._problem(F, codes, family, names, scale=scale, sample_weight=weight), X, codes, weight, trial
         )
-        if count > 2:
-            (X, scale), names = self._class_dictionary(_dense(X)), None
-        self._keep(self._solve(X, codes, self._family(), names, scale, sample_weight=weight))
         self.coef_ = self.weights_.reshape(count if self._by_class else 1, -1)
         return self
 
@@ -211,31 +267,52 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         X, count = self._new_rows(X), len(self.classes_)
         if self._by_class:
             return X @ self.coef_.T + self.intercept_
-        return self._theta(X if count == 2 else _dense(X).reshape(X.shape[0], -1, count))
+        return self._theta(X if count == 2 else _dense(X)[:, self._layout].reshape(X.shape[0], -1, count))
 
-    def _class_dictionary(self, X: Array) -> tuple[Array, str]:
+    def _trial(self, X: Array, F: Array, codes: Array, scale: Any, weight: Array | None) -> Model:
+        """Nearly the same model over a plain ball, for which a path is quick and finds its own radii.
+
+        Models' probabilities need no intercepts. Features get a constant so large that it costs no radius.
+        """
+        if self._by_class:
+            centred = X - np.average(X, axis=0, weights=weight)
+            size = np.sqrt(np.average(centred**2, axis=0, weights=weight).max()) or 1.0
+            F = _for_each_class(
+                np.column_stack([centred, np.full(len(X), _CHEAP * size)]), len(self.classes_)
+            )
+        return Model(F, codes, self._family(), Ball(), scale=scale, sample_weight=weight)
+
+    def _class_dictionary(self, X: Array, codes: Array) -> tuple[Array, str]:
         """The dictionary as (rows, models, classes), and its scale."""
         (n, width), count = X.shape, len(self.classes_)
-        if width % count == 0:
-            blocks = X.reshape(n, -1, count)
-            if self.scale == "mean" or (self.scale == "auto" and blocks.min() >= 0 and _sum_to_one(blocks)):
-                return blocks, "mean"
-            if blocks.max() <= 0 and _sum_to_one(np.exp(blocks)):
-                return blocks, "link"
+        self._by_class, self._layout = False, slice(None)
+        try:
+            found = class_columns(X, codes, count)
+        except ValueError:  # Probabilities stand beside other columns, and a given scale says what to do.
+            if self.scale == "auto":
+                raise
+            found = None
+        if found and self.scale in ("auto", found[1]):
+            self._layout = found[0].ravel()
+            return X[:, found[0]], found[1]
         if self.scale == "mean":
-            raise ValueError(f'scale="mean" needs {count} probabilities per model, but X has {width} columns')
+            if width % count:
+                raise ValueError(
+                    f'scale="mean" needs {count} probabilities per model, but X has {width} columns'
+                )
+            return X.reshape(n, -1, count), "mean"
         if X.size * count**2 > _MOST_ENTRIES:
             raise ValueError(
                 f"a weight for each of {count} classes on each of {width:,} columns needs a dictionary of "
                 f"{X.size * count**2:,} entries, above the limit of {_MOST_ENTRIES:,}"
             )
         self._by_class = True
-        return np.einsum("ij,kl->ikjl", X, np.eye(count)).reshape(n, count * width, count), "link"
+        return _for_each_class(X, count), "link"
+
+
+def _for_each_class(X: Array, count: int) -> Array:
+    return np.einsum("ij,kl->ikjl", X, np.eye(count)).reshape(len(X), -1, count)
 
 
 def _dense(X: Any) -> Array:
     return X.toarray() if issparse(X) else X
-
-
-def _sum_to_one(blocks: Array) -> bool:
-    return bool(np.allclose(blocks.sum(axis=2), 1, atol=1e-3))

@@ -116,10 +116,11 @@ def left_out(theta: Array, sample: Sample, precision: Array) -> Array:
     """
     columns = sample.theta
     if not sample.family.vector:
-        columns, precision = np.column_stack([columns, np.ones(len(theta))]), np.pad(precision, (0, 1))
+        columns = np.column_stack([columns - sample.mean(columns), np.ones(len(theta))])
+        precision = np.pad(precision, (0, 1))
     near = Expansion.at(theta, columns, sample)
     _, hessian, noise = near.derivatives(sample.row_weights.sum())
-    inverse = np.linalg.pinv(hessian + precision, hermitian=True) / noise
+    inverse = np.linalg.inv(hessian + precision) / noise
     own = np.einsum("ikj,ikj->i", near.roots @ inverse, near.roots)
     leverage = sample.by_group(own[:, None]) / max(near.roots.shape[1] - 1, 1)
     step = sample.by_group(near.scores) @ inverse / np.maximum(1 - leverage, 1 / len(leverage))

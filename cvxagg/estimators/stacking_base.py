@@ -131,8 +131,8 @@ class Stack(Solving, Ensemble):
         names, options = tuple(self.named_estimators_), self._options()
         if self.constraint is None and self.penalty is None:
             return default_blend(sample, names, self.fit_intercept, **options)
-        options |= {"intercept": self.fit_intercept or False, "penalty": self.penalty}
-        return Blend(*solve_sample(sample, self._set(), names, **options))
+        terms = {"intercept": self.fit_intercept or False, "penalty": self.penalty}
+        return Blend(*solve_sample(sample, self._set(), names, options, **terms))
 
     def _keep(self, blend: Blend) -> Self:
         self._blend, self.fit_, self.weights_, self.intercept_ = (

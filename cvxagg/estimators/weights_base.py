@@ -14,8 +14,8 @@ from sklearn.utils import Tags, column_or_1d
 
 from cvxagg.geometry import ConvexSet, as_set
 from cvxagg.inputs import Array, Names
-from cvxagg.losses import Bernoulli, Loss, Multinomial, as_loss
-from cvxagg.model import Fit, aggregate
+from cvxagg.losses import Bernoulli, Multinomial, as_loss
+from cvxagg.model import Fit, Model
 
 
 @dataclass(frozen=True)
@@ -58,41 +58,50 @@ class Solution(NamedTuple):
     intercept: float | Array
 
 
-def solve_weights(
-    F: Any,
-    y: Any,
-    family: Loss,
-    constraint: ConvexSet,
-    names: Names | None,
-    scale: Any,
-    *,
-    intercept: bool,
-    penalty: Any = None,
-    **options: Any,
-) -> Solution:
-    """`aggregate`, with an intercept for each class, and with responses that may be rates or shares."""
-    count, per_class, own_penalty = F.shape[1], bool(family.vector and intercept), penalty
-    if per_class:
-        # An intercept for each class but the first is one more model, which the set does not reach.
-        shifts = np.eye(F.shape[2])[1:]
-        shifts = family.mean(shifts) if scale == "mean" else shifts  # type: ignore[attr-defined]
-        F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
-        names = names and (*names, *(f"(intercept {k + 1})" for k in range(len(shifts))))
-        constraint = _WithFreeTail(constraint, count)
-        penalty = None if penalty is None else lambda w: own_penalty(w[:count])
-    fit = aggregate(
-        F if names is None or issparse(F) else _Named(F, names),
-        y,
-        family,
-        constraint,
-        intercept=intercept and not per_class,
-        penalty=penalty,
-        scale=scale,
-        responses="draws" if family.vector else "means",
-        **options,
-    )
-    shift = np.append(0, fit.weights[count:]) if per_class else fit.intercept
-    return Solution(fit, fit.weights[:count], shift)
+@dataclass(frozen=True)
+class Problem:
+    """A `Model` with an intercept for each class, and with responses that may be rates or shares.
+
+    An intercept for each class but the first is one more model, which the set and the penalty do not reach.
+    """
+
+    model: Model
+    count: int  # Of the dictionary's own columns.
+
+    @classmethod
+    def of(
+        cls,
+        F: Any,
+        y: Any,
+        family: Any,
+        constraint: ConvexSet,
+        names: Names | None,
+        *,
+        scale: Any,
+        intercept: bool,
+        penalty: Any = None,
+        **data: Any,
+    ) -> "Problem":
+        count, own_penalty = F.shape[1], penalty
+        if family.vector and intercept:
+            shifts = np.eye(F.shape[2])[1:]
+            shifts = family.mean(shifts) if scale == "mean" else shifts
+            F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
+            names = names and (*names, *(f"(intercept {k + 1})" for k in range(len(shifts))))
+            constraint, intercept = _WithFreeTail(constraint, count), False
+            penalty = None if penalty is None else lambda w: own_penalty(w[:count])
+        F = F if names is None or issparse(F) else _Named(F, names)
+        data |= {"scale": scale, "responses": "draws" if family.vector else "means"}
+        return cls(Model(F, y, family, constraint, intercept=intercept, penalty=penalty, **data), count)
+
+    def over(self, constraint: ConvexSet) -> Model:
+        """The model over another set for the dictionary's own weights."""
+        plain = self.model.shape[1] == self.count
+        return self.model.with_constraint(constraint if plain else _WithFreeTail(constraint, self.count))
+
+    def solution(self, fit: Fit) -> Solution:
+        weights, shifts = np.split(fit.weights, [self.count])
+        return Solution(fit, weights, np.append(0, shifts) if len(shifts) else fit.intercept)
 
 
 class Solving(BaseEstimator):

@@ -56,14 +56,16 @@ def report(
         if np.ndim(F) == 0 and not hasattr(F, "shape") and not isinstance(F, dict):
             raise ValueError(f"F must hold test rows, not {F!r}: for cross-validation, write cv={F!r}")
         refuse_misaligned(F=F, y=y, sample_weight=sample_weight, groups=groups)
-        own = fit.deviance(F, y, **data)  # Bad rows are refused here.
+        own = fit.deviance(F, y, **data)
         rivals = [_deviances(rival, F, y, data, len(own)) for rival in _rivals(fit, shown)]
         losses, ordered = np.column_stack([*rivals, own]), False
         responses = own if y is None else np.ravel(y)
         groups = copies(F, responses) if groups is None else group_codes(groups, len(own))
-        weight = np.ones(len(own)) if sample_weight is None else as_sample_weight(sample_weight, len(own))
-        used = weight > 0
-        losses, weight, groups = losses[used], weight[used], cut(groups, used)
+        weight = None if sample_weight is None else as_sample_weight(sample_weight, len(own))
+        used = ~np.isnan(losses).any(axis=1) & (weight is None or weight > 0)  # A gap can drop a row.
+        if not used.any():
+            raise ValueError("every test row has a gap, or no weight")
+        losses, weight, groups = losses[used], cut(weight, used), cut(groups, used)
         notes = [f"{len(losses):,} test rows. The best single column was chosen on the training rows."]
     if len(shown) < len(fit.weights):
         notes.append(f"Of {len(fit.weights):,} columns, the {len(shown)} of largest weight are listed.")
@@ -121,5 +123,8 @@ def _rivals(fit: Fit, shown: Rows) -> list[Fit]:
 def _deviances(fit: Fit, F: Any, y: Any, data: dict[str, Any], n_rows: int) -> Array:
     try:
         return fit.deviance(F, y, **data)
-    except RowsError:  # This rival's θ leaves the family's domain.
+    except RowsError:
+        if not np.isfinite(fit.family.domain).any():
+            raise
+        # This rival's θ leaves the family's domain.
         return np.full(n_rows, np.inf)

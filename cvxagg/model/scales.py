@@ -345,11 +345,3 @@ def class_columns(X: Array, y: Array, classes: int) -> tuple[np.ndarray, Literal
                 'pass scale="link" to use every column as a feature'
             )
     return None
-
-
-def is_simplex(region: Any) -> bool:
-    """Whether the weights sum to one and, judging by a few directions, are never negative."""
-    ones = np.ones(region.size)
-    if abs(region.support(ones) - 1) > 1e-6 or abs(region.support(-ones) + 1) > 1e-6:
-        return False
-    return all(region.support(-1.0 * (np.arange(region.size) == j)) < 1e-6 for j in {0, region.size - 1})

@@ -3,13 +3,39 @@
 from functools import partial
 
 import numpy as np
-from sklearn import datasets, linear_model, naive_bayes, tree
+from sklearn import datasets, ensemble, linear_model, naive_bayes, neighbors, tree
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+import cvxagg as ca
 from cvxagg.study.timing import timed
 from problems.benchmarks import real_tables
 from problems.benchmarks.common import publish, ratio, seconds
-from problems.benchmarks.stacking_accuracy import machines, stackers
+
+
+def usual_machines(classify):
+    if classify:
+        linear, near = linear_model.LogisticRegression(max_iter=1000), neighbors.KNeighborsClassifier(15)
+        forest, boosting = ensemble.RandomForestClassifier, ensemble.HistGradientBoostingClassifier
+    else:
+        linear, near = linear_model.Ridge(), neighbors.KNeighborsRegressor(15)
+        forest, boosting = ensemble.RandomForestRegressor, ensemble.HistGradientBoostingRegressor
+    return [
+        ("linear", make_pipeline(StandardScaler(), linear)),
+        ("neighbors", make_pipeline(StandardScaler(), near)),
+        ("forest", forest(30, max_features=0.4, random_state=0)),
+        ("boosting", boosting(max_iter=50, max_depth=4, random_state=0)),
+    ]
+
+
+def stackers(classify, models):
+    """scikit-learn's and ours, each with its defaults, on the same folds."""
+    cv = (StratifiedKFold if classify else KFold)(5, shuffle=True, random_state=0)
+    if classify:
+        return ensemble.StackingClassifier(models, cv=cv), ca.StackClassifier(models, cv=cv)
+    return ensemble.StackingRegressor(models, cv=cv), ca.StackRegressor(models, cv=cv)
 
 
 def cases():
@@ -17,8 +43,8 @@ def cases():
     ridges = [(f"ridge{k}", linear_model.Ridge(10.0**k)) for k in range(4)]
     simple = [("bayes", naive_bayes.GaussianNB()), ("logit", linear_model.LogisticRegression(max_iter=1000))]
     stump = tree.DecisionTreeRegressor(max_depth=4)
-    yield "concrete: four usual machines", False, machines(False), real_tables.load("concrete")
-    yield "juice: four usual machines", True, machines(True), real_tables.load("juice")
+    yield "concrete: four usual machines", False, usual_machines(False), real_tables.load("concrete")
+    yield "juice: four usual machines", True, usual_machines(True), real_tables.load("juice")
     yield "diabetes: four ridges and a tree", False, [*ridges, ("tree", stump)], real_tables.load("diabetes")
     yield (
         "simulated: four ridges",

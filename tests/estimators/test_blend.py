@@ -102,6 +102,7 @@ def test_units_copies_and_the_scale_of_the_weights_change_nothing():
     assert stack_of(F).fit(1e6 * F + 1e8, 1e6 * y[:80] + 1e8, counts / 1e4).weights_ == pytest.approx(
         expected, 1e-4
     )
+    assert plain_blend(1e9 * F, 1e9 * y[:80])[1] == pytest.approx(1e9 * plain_blend(F, y[:80])[1], 1e-4)
     assert stack_of(F).fit(F[rows], y[rows]).weights_ == pytest.approx(expected, 1e-5)
 
 

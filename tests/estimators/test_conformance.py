@@ -10,9 +10,9 @@ import cvxagg as ca
 
 REGRESSORS = [("ridge", Ridge()), ("tree", DecisionTreeRegressor(max_depth=3))]
 ESTIMATORS = [
-    ca.LikelihoodRegressor(),
-    ca.LikelihoodRegressor(family="poisson"),
-    ca.LikelihoodClassifier(),
+    ca.LikelihoodRegressor(ca.Ball()),
+    ca.LikelihoodRegressor(family="poisson", cv=2),
+    ca.LikelihoodClassifier(ca.Ball()),
     ca.StackRegressor(REGRESSORS),
     ca.StackRegressor(REGRESSORS, "poisson", ca.Ball(2, 1), cv=2),
     ca.StackClassifier(
@@ -28,6 +28,8 @@ def test_estimator_checks(estimator):
     estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
-@pytest.mark.parametrize("estimator", [ca.StackRegressor(), ca.StackClassifier()], ids=repr)
-def test_the_default_machines_take_weights_as_repeats(estimator):
+@pytest.mark.parametrize(
+    "estimator", [ca.StackRegressor(), ca.StackClassifier(), ca.LikelihoodClassifier()], ids=repr
+)
+def test_the_defaults_take_weights_as_repeats(estimator):
     estimator_checks.check_sample_weight_equivalence_on_dense_data(type(estimator).__name__, estimator)

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_diabetes, make_classification
 from sklearn.ensemble import StackingClassifier, StackingRegressor
-from sklearn.linear_model import Lasso, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import Lasso, LassoCV, LogisticRegression, PoissonRegressor
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeRegressor
@@ -88,12 +89,12 @@ def test_a_grid_search_tunes_the_radius_and_leaves_the_users_set_alone(constrain
     assert repr(constraint) == shown
 
 
-@pytest.mark.parametrize("constraint", [None, ca.Unconstrained()], ids=str)
+@pytest.mark.parametrize("constraint", [ca.Ball(), ca.Unconstrained()], ids=str)
 def test_features_that_each_go_with_y_are_still_features(constraint):
     rng = np.random.default_rng(0)
     features = rng.uniform(size=(400, 2))
     labels = rng.logistic(size=400) < 4 * features.sum(axis=1) - 4
-    expected = ca.aggregate(features, labels, "bernoulli", constraint or ca.Ball(), intercept=True).weights
+    expected = ca.aggregate(features, labels, "bernoulli", constraint, intercept=True).weights
     assert ca.LikelihoodClassifier(constraint).fit(features, labels).weights_ == pytest.approx(expected)
 
 
@@ -101,3 +102,45 @@ def test_the_default_set_reads_a_stackers_probabilities_as_probabilities():
     machines = [("logit", LogisticRegression()), ("bayes", GaussianNB())]
     stack = StackingClassifier(machines, ca.LikelihoodClassifier(), cv=KFold(3)).fit(X, y > 3)
     assert stack.final_estimator_.fit_.scale == "mean"
+
+
+def test_the_default_radius_is_chosen_in_the_datas_units_unless_it_is_set():
+    X, y = load_diabetes(return_X_y=True)
+    assert ca.LikelihoodRegressor().fit(X, y).score(X, y) == pytest.approx(
+        LassoCV().fit(X, y).score(X, y), 0.02
+    )
+    fixed = ca.LikelihoodRegressor().set_params(constraint__radius=3).fit(X, y)
+    assert np.abs(fixed.coef_).sum() == pytest.approx(3) == fixed.radius_
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_the_default_classifier_does_as_well_as_logistic_regression_in_small_units(count):
+    X, y = make_classification(600, 4, n_informative=3, n_redundant=0, n_classes=count, random_state=0)
+    peer = LogisticRegression().fit(X[:300], y[:300]).predict_proba(X[300:])
+    small = X / 1000 + 0.05
+    ours = ca.LikelihoodClassifier(cv=2).fit(small[:300], y[:300]).predict_proba(small[300:])
+    assert log_loss(y[300:], ours) < 1.05 * log_loss(y[300:], peer)
+
+
+def test_probabilities_beside_votes_or_features_are_read_as_probabilities():
+    draws = np.random.default_rng(3)
+    p = draws.beta(0.8, 0.8, 1000)
+    labels, votes = draws.random(1000) < p, draws.random((1000, 2)) < p[:, None]
+    model = ca.LikelihoodClassifier(ca.Simplex(), fit_intercept=False)
+    table = np.column_stack([p, votes])
+    assert model.fit(table, labels).predict_proba(table)[:, 1] == pytest.approx(p, abs=0.1)
+    table = np.column_stack([draws.normal(size=(1000, 2)), p])
+    assert ca.LikelihoodClassifier().fit(table, labels).predict_proba(table)[:, 1] == pytest.approx(
+        p, abs=0.1
+    )
+    with pytest.raises(ValueError, match="scale"):
+        model.fit(table, labels)
+
+
+def test_probabilities_may_be_ordered_by_class():
+    X, y = make_classification(200, 6, n_informative=4, n_classes=3, random_state=0)
+    P = np.stack([model.fit(X, y).predict_proba(X) for model in (LogisticRegression(), GaussianNB())], axis=1)
+    by_model, by_class = P.reshape(200, 6), P.transpose(0, 2, 1).reshape(200, 6)
+    model = ca.LikelihoodClassifier(ca.Simplex())
+    expected = model.fit(by_model, y).predict_proba(by_model)
+    assert model.fit(by_class, y).predict_proba(by_class) == pytest.approx(expected)
