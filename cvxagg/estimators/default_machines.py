@@ -40,6 +40,11 @@ def _checked(X: Any) -> Any:
     for position, column in enumerate(columns_of(X)):
         if column.dtype.kind == "f":
             refuse_rows(np.isinf(column), f"X has infinite values in column {position}")
+        elif column.dtype == object and (kinds := set(map(type, column)) & {dict, list, set, tuple}):
+            raise TypeError(
+                "each value in the X argument must be a string, a number or a date, "
+                f"but column {position} holds a {kinds.pop().__name__}"
+            )
     return X
 
 

@@ -17,7 +17,7 @@ from cvxagg.model.scales import FLOOR
 
 
 class StackRegressor(Regressing, Stack):
-    """The blend of regressors, on the family's canonical scale, with the highest out-of-fold likelihood.
+    """The blend of regressors with the highest out-of-fold likelihood in a convex set.
 
     Parameters
     ----------
@@ -26,16 +26,19 @@ class StackRegressor(Regressing, Stack):
         By default: a linear model, a forest and boosted trees.
     family : str or Loss, default "gaussian"
     constraint : ConvexSet or callable, optional
-        Where the weights lie. By default, the simplex.
+        Where the weights lie. By default they lie near the best pool of the machines' means, and as far
+        from it as the evidence supports. ``Simplex()`` gives the papers' rule, and so does a `penalty` alone.
     cv : int, "halves", splitter or list of splits, optional
-        A number means shuffled folds that keep `groups` whole. By default, five.
-    fit_intercept : bool, default False
-        Whether to add a constant to θ, outside the set.
+        A number means shuffled folds that keep `groups`, or else copies of a row, whole. By default, five.
+    fit_intercept : bool, optional
+        Whether to add a constant to θ, outside the set. Unset, only the default blend has one.
     floor : float, default 0.03
         A machine that predicts a mean at or past the end of the family's range is kept away from that end,
         by this share of the distance from the end to the mean response.
     penalty, method, solver, solver_options, tol
         As for `aggregate`.
+    on_error : {"raise", "drop"}, default "raise"
+        With "drop", a machine that fails during `fit` is left out, with a warning.
     n_jobs : int, optional
         How many fits of machines run at once.
     random_state : int, RandomState or None, default 0
@@ -44,6 +47,7 @@ class StackRegressor(Regressing, Stack):
     Attributes
     ----------
     weights_ : ndarray of shape (machines,)
+        In the default blend of a family with a link, each machine's own weight plus its part of the pool's.
     intercept_ : float
     fit_ : Fit
         The aggregation of the out-of-fold predictions, with its gap and summary.
@@ -52,6 +56,8 @@ class StackRegressor(Regressing, Stack):
         The rows of X that some fold held out.
     estimators_, named_estimators_
         The machines, refitted on all rows.
+    failures_ : dict
+        The error of each machine that was dropped, by name.
     """
 
     __metadata_request__fit = {"sample_weight": True, "groups": True, "exposure": True}  # noqa: RUF012
@@ -145,7 +151,7 @@ class StackRegressor(Regressing, Stack):
 
 
 class StackClassifier(Classifying, Stack):
-    """The blend of classifiers' log-probabilities with the highest out-of-fold likelihood.
+    """The blend of classifiers with the highest out-of-fold likelihood in a convex set.
 
     Two classes use the Bernoulli likelihood, and more the multinomial, with one weight for each machine.
     A machine without `predict_proba` gives its `decision_function` as log-odds, or else its labels.
@@ -156,14 +162,14 @@ class StackClassifier(Classifying, Stack):
         As for `StackRegressor`. A number of folds is stratified, and each class has its own intercept.
     floor : float, default 0.03
         A machine that gives probabilities of exactly 0 or 1 is kept above this share of a class's frequency.
-    penalty, method, solver, solver_options, tol, n_jobs, random_state
+    penalty, method, solver, solver_options, tol, on_error, n_jobs, random_state
         As for `StackRegressor`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (classes,)
     oof_predictions_ : ndarray of shape (rows, machines, classes)
-    weights_, intercept_, fit_, oof_rows_, estimators_, named_estimators_
+    weights_, intercept_, fit_, oof_rows_, estimators_, named_estimators_, failures_
         As for `StackRegressor`.
     """
 

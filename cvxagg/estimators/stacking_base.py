@@ -36,8 +36,8 @@ class Stack(Solving, Ensemble):
             state["constraint"] = Simplex() if state["constraint"] is None else state["constraint"]
         super().__setstate__(state)
 
-    def with_constraint(self, constraint: SetLike) -> Self:
-        """A fitted copy over another set. It shares this one's machines, and refits none of them."""
+    def with_constraint(self, constraint: SetLike | None) -> Self:
+        """A fitted copy over another set, or with the default blend for None. No machine is refitted."""
         check_is_fitted(self, "weights_")
         other = copy.copy(self)
         other.constraint = constraint

@@ -64,7 +64,7 @@ Ecdat MedExp med
 Ecdat PatentsHGH pat obsno cusip
 Ecdat Produc unemp state
 Ecdat Star tmathssk
-Ecdat VietNamH lnmed commune
+Ecdat VietNamH lnmed commune lnexp12m
 Ecdat Workinghours hours
 ggplot2 diamonds price
 ISLR Auto mpg name
