@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from cvxagg.folds import copies
 from cvxagg.inputs import Array, Names
-from cvxagg.mixcobra.copies import copy_groups
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, LeaveOut, Rows, weighted_totals
 from cvxagg.mixcobra.reading import read_predictions
 from cvxagg.mixcobra.smoother import Mask, Tile
@@ -108,7 +108,7 @@ class Combiner:
         if self.groups is not None or self._together is None:
             return np.arange(len(self.y)), self._leave_out()
         kept = np.sort(np.unique(self._together, return_index=True)[1])
-        weight = np.bincount(self._together, self.sample_weight)[self._together[kept]]
+        weight = np.bincount(self._together, self.sample_weight)[self._together[kept]].astype(float)
         return kept, LeaveOut.of(self._responses()[kept], weight, None)
 
     @cached_property
@@ -117,7 +117,7 @@ class Combiner:
         return self._copies() if self.groups is None else self.groups
 
     def _copies(self) -> Rows | None:
-        return copy_groups(self.F.reshape(len(self.F), -1), self.y) if self.labels is None else None
+        return copies(self.F.reshape(len(self.F), -1), self.y) if self.labels is None else None
 
     def _read(self, F: Any) -> Array:
         names = None if self.machine_names is None else tuple(self.machine_names)

@@ -62,7 +62,13 @@ class LeaveOut:
 
     def mean(self, work: Callable[[Rows, Pairs], T], step: int | None = None) -> T:
         """The total of `work` over tiles of scored rows and the pairs they leave out, per unit of weight."""
+        return sum(self._map(work, step)) / self.totals[self.scored, -1].sum()
 
+    def sums(self, smoother: Smoother) -> Array:
+        """The smoother's sums at each scored row, without the rows that it leaves out."""
+        return np.vstack(self._map(lambda rows, out: smoother.weigh(smoother.rows[rows], out).sums))
+
+    def _map(self, work: Callable[[Rows, Pairs], T], step: int | None = None) -> list[T]:
         def on_tile(tile: slice) -> T:
             rows = self.scored[tile]
             if self.groups is None:
@@ -70,8 +76,7 @@ class LeaveOut:
             queries, others = np.nonzero(self.groups[rows, None] == self.groups)
             return work(rows, (queries, others))
 
-        parts = map_tiles(on_tile, len(self.scored), len(self.totals), "Scoring", step)
-        return sum(parts) / self.totals[self.scored, -1].sum()
+        return map_tiles(on_tile, len(self.scored), len(self.totals), "Scoring", step)
 
     def errors(self, rows: Rows, sums: Array) -> Array:
         """The weighted squared error of `rows`, from sums of shape (..., rows, totals)."""
@@ -96,9 +101,7 @@ class LeaveOut:
         return self.errors(rows, sums[np.arange(len(rows)), np.maximum(np.arange(count)[:, None], first)])
 
     def loss(self, smoother: Smoother) -> float:
-        return float(
-            self.mean(lambda rows, out: self.errors(rows, smoother.weigh(smoother.rows[rows], out).sums))
-        )
+        return float(self.errors(self.scored, self.sums(smoother)) / self.totals[self.scored, -1].sum())
 
     def gaussian_loss(self, points: Array) -> tuple[float, Array]:
         """The Gaussian kernel's loss, and its derivative in the log of each column's 1 / bandwidth².

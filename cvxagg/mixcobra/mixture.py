@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxagg import inputs
+from cvxagg.folds import copies
 from cvxagg.inputs import Array, Names
 from cvxagg.mixcobra.combiner import Combiner, Explanation, means, spread
-from cvxagg.mixcobra.copies import copy_groups
 from cvxagg.mixcobra.kernels import Kernel, check_kernel
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, Rows, sample_rows
 from cvxagg.mixcobra.reading import read_training
@@ -51,9 +51,22 @@ class MixCobra(Combiner):
         """Each class's share of the weight, in the order of `classes`."""
         return self._probabilities(self._means(X, F, offset))
 
+    def predict_interval(
+        self, X: Any, F: Any, level: float = 0.9, *, offset: Any = None
+    ) -> tuple[Array, Array]:
+        """Lower and upper bounds, between which a share `level` of new responses should fall.
+
+        An interval is centred on the prediction, and is wider where nearby rows had larger errors.
+        """
+        if self.classes is not None:
+            raise ValueError("predict_interval needs a fit with task='regression': use predict_proba")
+        centre = self.predict(X, F, offset=offset)
+        half = self._error_sizes.half_widths(*self._new_rows(X, F), level)
+        return centre - half, centre + half
+
     def explain(self, X: Any, F: Any, top: int = 10) -> Explanation:
         """The `top` rows behind each prediction, how many rows effectively made it, and if it was widened."""
-        return self._explain(self._smoother.weigh, self._queries(X, F), top)
+        return self._explain(self._smoother.weigh, self._points(*self._new_rows(X, F)), top)
 
     @cached_property
     def loss(self) -> float:
@@ -112,14 +125,28 @@ class MixCobra(Combiner):
 
     def _copies(self) -> Rows | None:
         # Copies that fell in different folds have different predictions, so the inputs alone decide.
-        return copy_groups(self.X, self.y) if self.X.shape[1] else super()._copies()
+        return copies(self.X, self.y) if self.X.shape[1] else super()._copies()
 
     def _means(self, X: Any, F: Any, offset: Any) -> Array:
         if (offset is None) != (self.offset is None):
             raise ValueError("pass an offset for new rows if, and only if, the fit had one")
-        queries = self._queries(X, F)
-        base = 0 if offset is None else _read_offset(offset, len(queries), self.classes)
-        return means(self._smoother.sums(queries)) + base
+        X, F = self._new_rows(X, F)
+        return self._predict(X, F, 0 if offset is None else _read_offset(offset, len(F), self.classes))
+
+    def _predict(self, X: Array, F: Array, offset: Any) -> Array:
+        return means(self._smoother.sums(self._points(X, F))) + offset
+
+    @cached_property
+    def _left_out_errors(self) -> tuple[Rows, Array]:
+        """The rows that are scored, and their responses less their leave-one-out predictions."""
+        score = self._leave_out()
+        return score.scored, self._responses()[score.scored] - means(score.sums(self._smoother))
+
+    @cached_property
+    def _error_sizes(self) -> Any:
+        from cvxagg.mixcobra.intervals import ErrorSizes
+
+        return ErrorSizes.of(self)
 
     def _columns(self, X: Array, F: Array) -> Array:
         """Inputs, then machines. One-hot labels over √2 put a squared distance of 1 on each disagreement."""
@@ -155,10 +182,12 @@ class MixCobra(Combiner):
         ]
 
     def _points(self, X: Array, F: Array) -> Array:
+        return self._scaled(self._columns(X, F))
+
+    def _scaled(self, columns: Array) -> Array:
         origin, unit = self._frame
-        points = self._columns(X, F)
         with np.errstate(over="ignore"):
-            points -= origin
+            points = columns - origin
             points /= unit
         return np.clip(points, -_FARTHEST, _FARTHEST, out=points)
 
@@ -170,13 +199,13 @@ class MixCobra(Combiner):
         )
         return Smoother(points, self._totals, self.kernel)
 
-    def _queries(self, X: Any, F: Any) -> Array:
+    def _new_rows(self, X: Any, F: Any) -> tuple[Array, Array]:
         inputs.refuse_misaligned(X=X, F=F)
         F = self._read(F)
         if self.X.shape[1] == 0:
-            return self._points(np.empty((len(F), 0)), F)
+            return np.empty((len(F), 0)), F
         names = None if self.input_names is None else tuple(self.input_names)
-        return self._points(_check_inputs(inputs.as_new_table(X, "X", names, self.X.shape[1]), len(F)), F)
+        return _check_inputs(inputs.as_new_table(X, "X", names, self.X.shape[1]), len(F)), F
 
 
 def combine(

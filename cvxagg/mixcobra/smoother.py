@@ -30,12 +30,17 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Smoother:
-    """Weighs the `rows`, and sums their `totals`: weighted responses, then the sample weight itself."""
+    """Weighs the `rows`, and sums their `totals`: weighted responses, then the sample weight itself.
+
+    If it may `widen`, a query to which no row gives weight takes the nearest rows, and each query's weights
+    are right up to a factor. Otherwise they are the kernel's own values.
+    """
 
     rows: Array
     totals: Array
     kernel: Kernel = "gaussian"
     remote: float = _REMOTE
+    widen: bool = True
 
     @cached_property
     def _expanded(self) -> Array:
@@ -44,12 +49,12 @@ class Smoother:
         return expanded
 
     def weigh(self, queries: Array, excluded: Pairs | None = None) -> Tile:
+        if not self.widen:
+            weights = exclude(self._values(queries), excluded, 0.0)
+            return Tile(weights, weights @ self.totals, np.zeros(len(queries), bool))
         if self.kernel == "gaussian":
             return self._gaussian(queries, excluded)
-        from scipy.spatial.distance import cdist
-
-        # Roots and edges magnify the rounding of a matrix product, so these kernels take true differences.
-        squared = cdist(queries, self.rows, "sqeuclidean")
+        squared = self._squared_distances(queries)
         if self.kernel == "exponential":
             return self._exponential(queries, np.sqrt(squared, out=squared), excluded)
         weights = exclude(evaluate(self.kernel, squared), excluded, 0.0)
@@ -68,9 +73,24 @@ class Smoother:
 
         padded, remote = self._padded(queries)
         sums = gaussian_sums(padded, self._expanded, self.totals)
-        if (redo := remote | (sums[:, -1] < _FAINT)).any():
+        if (redo := remote | (self.widen & (sums[:, -1] < _FAINT))).any():
             sums[redo] = sum_tiles(self.weigh, queries[redo], n)
         return sums
+
+    def _squared_distances(self, queries: Array) -> Array:
+        """From true differences, since roots and edges magnify the rounding of a matrix product."""
+        from scipy.spatial.distance import cdist
+
+        return cdist(queries, self.rows, "sqeuclidean")
+
+    def _values(self, queries: Array) -> Array:
+        if self.kernel != "gaussian":
+            return evaluate(self.kernel, self._squared_distances(queries))
+        padded, remote = self._padded(queries)
+        exponents = product(padded, self._expanded, "weights")
+        if remote.any():
+            exponents[remote] = -self._squared_distances(queries[remote])
+        return exponentiate(exponents)
 
     def _padded(self, queries: Array) -> tuple[Array, Mask]:
         """Queries as (q, 1, ‖q‖²), which times `_expanded` is -‖q - z‖², and which are too remote for it."""
