@@ -63,7 +63,7 @@ class Correction(MixCobra):
             for term, rule, smoother in self._kernels:
                 own = smoother.weigh(rule._scaled(columns)).weights
                 weights += term.share * own / (own @ self.sample_weight + self._c(term.prior_rows))[:, None]
-            if (none := ~weights.any(axis=1)).any():
+            if (none := weights.max(axis=1) == 0).any():
                 weights[none] = self._smoother.weigh(self._scaled(columns[none])).weights
             return Tile(weights, weights @ self._totals, none & bool(self.terms))
 

@@ -12,12 +12,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from cvxagg import mixcobra
-from cvxagg.plots import style
 from problems.benchmarks import real_tables
 from problems.benchmarks.common import publish, save_picture
 
 REPEATS = 20
-RULES = ("COBRA, unanimous", "COBRA, tuned `agree`", "MixCobra, two bandwidths", "MixCobra, default")
+SIZES = (100, 400, 1_600, 6_400, 25_600)
+RULES = ("COBRA, unanimous", "COBRA, tuned `agree`", "MixCobra, two bandwidths", "MixCobra, one per column")
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,7 @@ def trial(machines, X, y, X_test, y_test, task, rng):
 def on_design(design, seed):
     rng = np.random.default_rng(seed)
     X_test, y_test = design.draw(2_000, rng)
-    plain, spoilt = trial(classifiers(seed), *design.draw(400, rng), X_test, y_test, "classification", rng)
-    return plain | {"Bayes rule": np.mean(design.bayes(X_test) != y_test)}, spoilt
+    return trial(classifiers(seed), *design.draw(400, rng), X_test, y_test, "classification", rng)
 
 
 def on_table(table, seed):
@@ -126,30 +125,43 @@ def on_model_1(seed):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (800, 50))
     y = X[:, 0] ** 2 + np.exp(-(X[:, 1] ** 2))
-    return trial(regressors(seed, trees=100), X[:640], y[:640], X[640:], y[640:], "regression", rng)[0]
+    return trial(regressors(seed, trees=100), X[:640], y[:640], X[640:], y[640:], "regression", rng)
 
 
-def mean_and_spread(errors, method):
-    values = [one[method] for one in errors]
-    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
-
-
-def report(title, runs):
-    columns = [[plain for plain, _ in trials] for trials in runs.values()]
-    publish(title, ["", *runs], [[m, *(mean_and_spread(c, m) for c in columns)] for m in columns[0][0]])
-
-
-def report_bad_machine(runs):
-    def change(trials, rule):
-        before, after = np.mean([[plain[rule], spoilt[rule]] for plain, spoilt in trials], axis=0)
-        return f"{before:.3f} → {after:.3f}"
-
-    publish(
-        "mixcobra-bad-machine", ["", *RULES], [[k, *(change(t, r) for r in RULES)] for k, t in runs.items()]
+def compare(name, trials):
+    """The best machine's mean error, and each rule's without and with the bad machine."""
+    plain, spoilt = (
+        {m: np.mean([one[m] for one in runs]) for m in runs[0]} for runs in zip(*trials, strict=True)
     )
+    best = min(error for method, error in plain.items() if method not in RULES)
+    return [name, f"{best:.3f}", *(f"{plain[rule]:.3f} → {spoilt[rule]:.3f}" for rule in RULES)]
 
 
-def report_consistency(design, sizes=(100, 400, 1_600, 6_400, 25_600), repeats=3):
+def regression_consistency(repeats=3):
+    """Theorem 3.1: the mean of |η - prediction|, for Y in [0, 1] and two fixed machines that are far from η.
+
+    With α = β = h proportional to n^(-1/6), h falls to 0 while n h⁴ grows without bound: 4 is the number of
+    inputs and machines, and so the kernel's dimension.
+    """
+    rng = np.random.default_rng(0)
+
+    def draw(n):
+        X = rng.uniform(size=(n, 2))
+        eta = 0.5 + 0.4 * np.sin(2 * np.pi * X[:, 0]) * np.cos(np.pi * X[:, 1])
+        return X, np.c_[X[:, 0], X[:, 1] > 0.3], rng.beta(4 * eta, 4 * (1 - eta)), eta
+
+    X_test, F_test, _, eta = draw(5_000)
+
+    def errors(n):
+        (X, F, y, _), h = draw(n), 0.3 * n ** (-1 / 6)
+        fits = (mixcobra.combine(X, F, y, alpha=a, beta=h, standardize=False) for a in (np.inf, h))
+        return [np.mean(np.abs(fit.predict(X_test, F_test) - eta)) for fit in fits]
+
+    means = np.array([np.mean([errors(n) for _ in range(repeats)], axis=0) for n in SIZES])
+    return {"regression: kernel COBRA": means[:, 0], "regression: MixCobra": means[:, 1]}
+
+
+def classification_consistency(design, repeats=3):
     """No line, and no tree of four leaves, can follow a spiral however many rows it sees."""
     machines = {
         "logistic": linear_model.LogisticRegression(),
@@ -163,29 +175,11 @@ def report_consistency(design, sizes=(100, 400, 1_600, 6_400, 25_600), repeats=3
         X, F, y, F_test = halves(machines, *design.draw(n, rng), X_test)
         cobra = mixcobra.cobra(F, y, task="classification").predict(F_test)
         mixed = mixcobra.combine(X, F, y, "classification").predict(X_test, F_test)
-        return [min(np.mean(y_test != F_test.T, axis=1)), np.mean(cobra != y_test), np.mean(mixed != y_test)]
+        return [np.mean(cobra != y_test), np.mean(mixed != y_test)]
 
-    means = np.array([np.mean([errors(n) for _ in range(repeats)], axis=0) for n in sizes])
-    bayes, labels = np.mean(design.bayes(X_test) != y_test), ["best machine", "COBRA", "MixCobra"]
-    rows = [[f"{n:,}", *map("{:.3f}".format, (*row, bayes))] for n, row in zip(sizes, means, strict=True)]
-    publish("mixcobra-consistency", ["training rows", *labels, "Bayes rule"], rows)
-    ax = style.axes(None)
-    for column, label, color in zip(means.T, labels, (style.MUTED, style.ACCENT, style.MAIN), strict=True):
-        ax.plot(sizes, column, "o-", label=label, color=color)
-    ax.axhline(bayes, color="black", linestyle="--", label="Bayes rule")
-    ax.set(xscale="log", xlabel="training rows", ylabel="test error rate", ylim=(0, None))
-    ax.set_title("Spirals, from three inconsistent machines")
-    ax.legend(frameon=False, loc="center right")
-    save_picture("mixcobra-consistency", ax.figure)
-
-
-def draw_designs():
-    figure, axes = style.panels(3, 3.2, 3.3)
-    for ax, (name, design) in zip(axes, designs().items(), strict=True):
-        X, y = design.draw(400, np.random.default_rng(0))
-        ax.scatter(*X.T, s=9, c=np.array([style.MAIN, style.ACCENT])[y])
-        ax.set(title=name, xlabel="x₁", ylabel="x₂")
-    save_picture("mixcobra-designs", figure)
+    means = np.array([np.mean([errors(2 * n) for _ in range(repeats)], axis=0) for n in SIZES])
+    means -= np.mean(design.bayes(X_test) != y_test)
+    return {"spirals: COBRA": means[:, 0], "spirals: MixCobra, tuned": means[:, 1]}
 
 
 def draw_fit():
@@ -199,18 +193,16 @@ def draw_fit():
 
 def main():
     draw_fit()
-    draw_designs()
-    simulated = {name: [on_design(d, seed) for seed in range(REPEATS)] for name, d in designs().items()}
-    report("mixcobra-designs", simulated)
-    tables = {name: real_tables.load(name, 1_000) for name in ("auto", "concrete", "computers")}
-    real = {name: [on_table(table, seed) for seed in range(REPEATS)] for name, table in tables.items()}
-    report("mixcobra-real", real)
-    report_bad_machine(simulated | real)
-    report_consistency(designs()["spirals"])
-    errors = [on_model_1(seed) for seed in range(REPEATS)]
-    printed = {"ridge": "0.132", "tree": "0.028", "forest": "0.033", RULES[1]: "0.026"}
-    rows = [[method, mean_and_spread(errors, method), printed.get(method, "")] for method in errors[0]]
-    publish("mixcobra-model-1", ["", "here", "Biau et al."], rows)
+    seeds = range(REPEATS)
+    rows = [compare(name, [on_design(design, s) for s in seeds]) for name, design in designs().items()]
+    for name in ("auto", "concrete", "computers"):
+        table = real_tables.load(name, 1_000)
+        rows.append(compare(name, [on_table(table, s) for s in seeds]))
+    rows.append(compare("model 1", [on_model_1(s) for s in seeds]))
+    publish("mixcobra-claims", ["data", "best machine", *RULES], rows)
+    errors = regression_consistency() | classification_consistency(designs()["spirals"])
+    rows = [[label, *map("{:.3f}".format, values)] for label, values in errors.items()]
+    publish("mixcobra-consistency", ["averaged rows", *map("{:,}".format, SIZES)], rows)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
-"""Time MixCobra and COBRA against their peers, and measure time and memory up to 100,000 rows."""
+"""Time MixCobra and COBRA against their peers, on one thread."""
 
-import multiprocessing
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cvxagg import mixcobra
 from cvxagg.study.timing import timed
@@ -52,6 +50,16 @@ def tuning(name, averaged, new):
     return line(f"tune two bandwidths, 400 rows, {name}", "gradientcobra", theirs, ours, accuracy)
 
 
+def tiled_numpy(Z, y, Q, step):
+    """What an expert would write: one product gives all the exponents of `step` queries."""
+    rows = np.vstack([2 * Z.T, -np.sum(Z**2, axis=1), -np.ones(len(Z))])
+    queries, totals = np.c_[Q, np.ones(len(Q)), np.sum(Q**2, axis=1)], np.c_[y, np.ones(len(y))]
+    sums = np.vstack(
+        [np.exp(W := queries[i : i + step] @ rows, out=W) @ totals for i in range(0, len(Q), step)]
+    )
+    return sums[:, 0] / sums[:, 1]
+
+
 def predicting():
     from gradientcobra.mixcobra import MixCOBRARegressor
 
@@ -60,17 +68,24 @@ def predicting():
     one = np.ones(1)
     model = MixCOBRARegressor(show_progress=False, alpha_list=one, beta_list=one).fit(X, y, Pred_features=F)
     alpha, beta = 1 / model.normalize_constant_x, 1 / model.normalize_constant_y
-    ours, mine = timed(
-        lambda: mixcobra.combine(X, F, y, alpha=alpha, beta=beta, standardize=False).predict(X_new, F_new), 15
-    )
-    theirs, other = timed(lambda: model.predict(X_new, Pred_X=F_new))
-    return line(
-        "predict 5,000 rows from 5,000",
-        "gradientcobra",
-        theirs,
-        ours,
-        f"differ by {np.abs(mine - other).max():.0e}",
-    )
+
+    def predict():
+        return mixcobra.combine(X, F, y, alpha=alpha, beta=beta, standardize=False).predict(X_new, F_new)
+
+    predict()  # The first call loads the compiled pass.
+    ours, mine = timed(predict, 15)
+    Z, Q = np.c_[X / alpha, F / beta], np.c_[X_new / alpha, F_new / beta]
+    tiled = [timed(lambda step=step: tiled_numpy(Z, y, Q, step), 9) for step in (4, 8, 16, 32, 64, 256)]
+    peers = {
+        "tiled NumPy": min(tiled, key=lambda run: run[0]),
+        "gradientcobra": timed(lambda: model.predict(X_new, Pred_X=F_new)),
+    }
+    return [
+        line(
+            "predict 5,000 rows from 5,000", peer, theirs, ours, f"differ by {np.abs(mine - other).max():.0e}"
+        )
+        for peer, (theirs, other) in peers.items()
+    ]
 
 
 def against_radius_neighbors(n):
@@ -80,44 +95,19 @@ def against_radius_neighbors(n):
     epsilon = mixcobra.cobra(F, y, agree=5).epsilon
     mixcobra.cobra(F, y, epsilon, 5).predict(F_new)  # The first call on a machine compiles the search.
     ours, mine = timed(lambda: mixcobra.cobra(F, y, epsilon, 5).predict(F_new), 9)
-    peers = [
-        RadiusNeighborsRegressor(epsilon, p=np.inf, algorithm=name, n_jobs=-1)
-        for name in ("kd_tree", "ball_tree")
-    ]
-    peers.append(RadiusNeighborsRegressor(epsilon, p=np.inf))
+    peers = [RadiusNeighborsRegressor(epsilon, p=np.inf, algorithm=name) for name in ("kd_tree", "ball_tree")]
     runs = [timed(lambda peer=peer: peer.fit(F, y).predict(F_new), 5, budget=0.5) for peer in peers]
     theirs, other = min(runs, key=lambda run: run[0])
     accuracy = f"differ by {np.nanmax(np.abs(mine - other)):.0e}"
     return line(f"unanimous COBRA, {n:,} rows from {n:,}", "scikit-learn", theirs, ours, accuracy)
 
 
-def at_scale(n):
-    (X, F, y), (X_new, F_new, y_new) = simulate(n, 5), simulate(n, 6)
-    to_tune, fit = timed(lambda: mixcobra.combine(X, F, y))
-    to_predict, predictions = timed(lambda: fit.predict(X_new, F_new))
-    # Unlike getrusage, Linux's high-water mark does not carry over the parent's.
-    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    error = np.mean((predictions - y_new) ** 2)
-    return [
-        f"{n:,}",
-        seconds(to_tune),
-        seconds(to_tune / n * 1_000),
-        seconds(to_predict),
-        f"{peak:.0f} MiB",
-        f"{error:.3f}",
-    ]
-
-
 def main():
     warnings.simplefilter("ignore")
-    rows = [tuning("simulated", simulate(400, 0), simulate(5_000, 1))]
-    rows += [tuning(name, *real(name)) for name in ("computers", "concrete", "quakes")]
-    rows += [predicting(), *map(against_radius_neighbors, (500, 5_000, 50_000))]
+    with threadpool_limits(1):
+        rows = [*predicting(), tuning("simulated", simulate(400, 0), simulate(5_000, 1))]
+        rows += [tuning("concrete", *real("concrete")), *map(against_radius_neighbors, (500, 50_000))]
     publish("mixcobra-speed", ["job", "peer", "peer's time", "cvxagg", "ratio", "accuracy"], rows)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        rows = list(fresh.map(at_scale, (10_000, 30_000, 100_000)))
-    header = ["rows", "tuning", "per 1,000 rows", "predicting as many", "peak memory", "test MSE"]
-    publish("mixcobra-scale", header, rows)
 
 
 if __name__ == "__main__":
