@@ -14,12 +14,15 @@ from cvxagg.estimators.mixcobra_base import Averaging, AveragingClassifier, Aver
 from cvxagg.estimators.mixcobra_inputs import PlainInputs
 from cvxagg.inputs import Array
 from cvxagg.mixcobra import MixCobra, combine
+from cvxagg.mixcobra.correction import correct
 from cvxagg.mixcobra.kernels import Kernel, check_kernel
 
 _LEAST_PROBABILITY = 1e-9  # A row to which every machine gives no chance must not have infinite loss.
 
 
 class _MixCobra(Averaging):
+    _blend: Any = None  # What the default corrects.
+
     def __init__(
         self,
         estimators: Any = None,
@@ -29,7 +32,7 @@ class _MixCobra(Averaging):
         beta: Any = None,
         anisotropic: bool = True,
         standardize: bool = True,
-        residuals: bool = False,
+        residuals: bool | str = "auto",
         inputs: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -49,15 +52,26 @@ class _MixCobra(Averaging):
 
     def _models(self, n_rows: int) -> dict[str, Any]:
         check_kernel(self.kernel)  # Before the machines, which take most of the time.
+        if self.residuals not in ("auto", True, False):
+            raise ValueError(f"residuals must be 'auto', True or False, not {self.residuals!r}")
         return super()._models(n_rows)
 
     def _combine(self, X: Any, training: Training, shared: dict[str, Any]) -> MixCobra:
         self.inputs_ = PlainInputs() if self.inputs is None else clone(self.inputs)
         inputs = self.inputs_.fit_transform(take(X, training.rows), training.y)
-        self.weights_ = self._aggregate(training, shared["y"]) if self.residuals else None
+        self._blend = self.weights_ = offset = None
+        if self.residuals == "auto" and self.alpha is None and self.beta is None:
+            from cvxagg.estimators.blend import plain_blend
+
+            rows = training.predictions, shared["y"], training.sample_weight, training.clusters
+            self._blend, offset = plain_blend(*rows)
+            self.weights_ = self._blend.blend.weights
+        elif self.residuals != "auto" and self.residuals:
+            self.weights_ = self._aggregate(training, shared["y"])
+            offset = self._offset(training.predictions)
         self._averaged_classes = np.unique(shared["y"]) if is_classifier(self) else None
         combiner = combine(
-            **self._pack(inputs, training.predictions),
+            **self._pack(inputs, training.predictions, offset),
             **shared,
             kernel=self.kernel,
             alpha=self.alpha,
@@ -65,6 +79,8 @@ class _MixCobra(Averaging):
             anisotropic=self.anisotropic,
             standardize=self.standardize,
         )
+        if self._blend is not None:
+            combiner = correct(combiner)
         self.alpha_, self.beta_ = combiner.alpha, combiner.beta
         try:
             return replace(combiner, input_names=tuple(map(str, self.inputs_.get_feature_names_out())))
@@ -72,12 +88,16 @@ class _MixCobra(Averaging):
             return combiner
 
     def _arguments(self, X: Any, predictions: Array) -> dict[str, Any]:
-        return self._pack(self.inputs_.transform(X), predictions)
+        return self._pack(self.inputs_.transform(X), predictions, self._offset(predictions))
 
-    def _pack(self, inputs: Any, predictions: Array) -> dict[str, Any]:
+    def _offset(self, predictions: Array) -> Array | None:
+        if self._blend is not None:
+            return self._blend.predict(predictions)
+        return None if self.weights_ is None else np.tensordot(predictions, self.weights_, (1, 0))
+
+    def _pack(self, inputs: Any, predictions: Array, offset: Array | None) -> dict[str, Any]:
         if inputs is not None:
             inputs = inputs.toarray() if sparse.issparse(inputs) else np.asarray(inputs)
-        offset = None if self.weights_ is None else np.tensordot(predictions, self.weights_, (1, 0))
         if offset is not None and self._averaged_classes is not None:
             offset = np.maximum(offset[:, self._averaged_classes], _LEAST_PROBABILITY)
             offset /= offset.sum(axis=1, keepdims=True)
@@ -95,7 +115,7 @@ class _MixCobra(Averaging):
 
 
 class MixCobraRegressor(AveragingRegressor, _MixCobra):
-    """Average the responses of rows that are near both in their inputs and in the machines' predictions.
+    """Blend the machines, and correct the blend by its errors on rows with like inputs and predictions.
 
     Parameters
     ----------
@@ -105,7 +125,9 @@ class MixCobraRegressor(AveragingRegressor, _MixCobra):
     kernel, alpha, beta, anisotropic, standardize
         As for `cvxagg.mixcobra.combine`. A bandwidth that is None is tuned.
     residuals
-        Start from the likelihood aggregate of the machines over the simplex, and average its residuals.
+        ``"auto"`` corrects the stackers' default blend as far as the evidence goes, and means False if a
+        bandwidth is given. False is the paper's rule, which averages the responses. True averages the
+        residuals of the likeliest mixture of the machines.
     inputs
         A transformer from X to the numbers between which distance is measured. None keeps numbers, fills gaps
         with the median and turns text into indicators.
@@ -128,12 +150,17 @@ class MixCobraRegressor(AveragingRegressor, _MixCobra):
     inputs_
         The fitted transformer of the inputs.
     weights_
-        The aggregate's weights, or None without `residuals`.
+        Each machine's weight in the blend or mixture, or None under the paper's rule.
     """
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Array, Array]:
+        """Lower and upper bounds, between which a share `level` of new responses should fall."""
+        arguments = self._new(X)
+        return self.combiner_.predict_interval(**arguments, level=level)
 
 
 class MixCobraClassifier(AveragingClassifier, _MixCobra):
-    """Let rows vote that are near both in their inputs and in the machines' predictions.
+    """Blend the machines' probabilities, and correct them by the rows with like inputs and predictions.
 
     It has the parameters and attributes of `MixCobraRegressor`, and these.
 
@@ -159,7 +186,7 @@ class MixCobraClassifier(AveragingClassifier, _MixCobra):
         beta: Any = None,
         anisotropic: bool = True,
         standardize: bool = True,
-        residuals: bool = False,
+        residuals: bool | str = "auto",
         inputs: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,

@@ -85,7 +85,7 @@ class Averaging(Ensemble):
 
 class AveragingRegressor(RegressorMixin, Averaging):
     def predict(self, X: Any) -> Array:
-        """The weighted mean response of the training rows near each row of X."""
+        """A number for each row of X, from the training rows near it."""
         arguments = self._new(X)
         return self.combiner_.predict(**arguments)
 
@@ -95,7 +95,7 @@ class AveragingClassifier(ClassifierMixin, Averaging):
         return super()._check_y(y if y is None else one_form(np.asarray(y)))
 
     def predict_proba(self, X: Any) -> Array:
-        """Each class's share of the weight, in the order of `classes_`."""
+        """Each class's probability, in the order of `classes_`."""
         arguments = self._new(X)
         shares = self.combiner_.predict_proba(**arguments)
         probabilities = np.zeros((len(shares), len(self.classes_)))
@@ -103,6 +103,6 @@ class AveragingClassifier(ClassifierMixin, Averaging):
         return probabilities
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The class with the most weight, or the first such."""
+        """The likeliest class, or the first such."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]

@@ -46,7 +46,7 @@ def test_scikit_learn_checks(estimator, check):
 def test_the_rule_averages_out_of_fold_predictions_and_asks_refitted_machines():
     F = np.column_stack([cross_val_predict(model, X, Y, cv=KFold(3)) for _, model in REGRESSORS])
     F_new = np.column_stack([sklearn.clone(model).fit(X, Y).predict(X_NEW) for _, model in REGRESSORS])
-    mixed = MixCobraRegressor(REGRESSORS, cv=KFold(3)).fit(X, Y)
+    mixed = MixCobraRegressor(REGRESSORS, residuals=False, cv=KFold(3)).fit(X, Y)
     np.testing.assert_allclose(mixed.predict(X_NEW), combine(X, F, Y).predict(X_NEW, F_new))
     plain = CobraRegressor(REGRESSORS, cv=KFold(3)).fit(X, Y)
     np.testing.assert_allclose(plain.predict(X_NEW), cobra(F, Y).predict(F_new))
@@ -88,7 +88,7 @@ def test_classifiers_take_any_labels(kind, outputs):
     assert (model.combiner_.labels is not None) == (outputs == "labels")
 
 
-@pytest.mark.parametrize("residuals", [False, True])
+@pytest.mark.parametrize("residuals", ["auto", False, True])
 def test_a_class_that_no_averaged_row_has_gets_probability_zero(residuals):
     y = np.r_[-1, SIDES[1:100]]
     folds = [(np.arange(50), np.arange(50, 100))]
