@@ -18,6 +18,8 @@ from cvxagg.tables import Table
 class Averaging(Ensemble):
     """A subclass builds its combiner in `_combine`, and says in `_arguments` what that needs of new rows."""
 
+    _defaults_take_any_table = True
+
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
         """Fit the machines, and tune the rule on their held-out predictions.
 

@@ -183,9 +183,7 @@ class _Search:
         even = np.append(np.maximum(levels, -1.5), np.zeros(len(self.origin)))  # A faded block has no slope.
         found = self.descend(even)
         signal = np.zeros(len(self.origin))
-        np.maximum.at(
-            signal, self.owners, signal_to_noise(self.points, self.score.responses, self.score.groups)
-        )
+        np.maximum.at(signal, self.owners, signal_to_noise(self.points, self.score))
         if not (signal @ self.members).any():
             return found.v
         blurred = np.zeros_like(even)

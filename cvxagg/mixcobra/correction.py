@@ -12,7 +12,7 @@ much more than no correction at all.
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -26,17 +26,22 @@ from cvxagg.progress import track
 from cvxagg.tables import Table
 
 # These were chosen by held-out loss on one half of the benchmark's tables.
-_PRIOR_ROWS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100])  # The candidates for c.
+_PRIOR_ROWS = {  # The candidates for c. For classes it is added to an expected count, which can be tiny.
+    "regression": 10 ** np.array([-2, -1, -0.5, 0, 0.5, 1, 1.5, 2]),
+    "classification": 10 ** np.array([-4, -3, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2]),
+}
 _EVEN_FACTORS = 2.0 ** (-np.arange(-2, 7) / 2)  # The candidates for a factor on the even bandwidths,
 _TUNED_FACTORS = 2.0 ** (-np.arange(-2, 4) / 2)  # and on the tuned ones.
 _TRUST = 0.5  # The likelihood's power. Left-out rows predict each other, so each pair is counted twice.
 _TRUST_BETWEEN = 0.05  # The same between the two kernels, whose mean usually beats the one that looks better.
+_OPTIMISM = 5.0  # Taken off the log likelihood of the tuned kernel, which has fitted some of the noise.
 _MIXES = np.linspace(0, 1, 11)
 _LEAST_SHARE = 1e-3  # A smaller share of a correction is not worth a pass over the rows.
 _TINY = 1e-300  # Keeps logarithms finite when a fit is exact.
 
 
-class Term(NamedTuple):
+@dataclass(frozen=True)
+class Term:
     """One kernel's bandwidths, its c, and the share of its correction that is made."""
 
     alpha: Array
@@ -47,7 +52,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Correction(MixCobra):
-    """An offset plus shares of the corrections of its `terms`. Without terms, the offset stands.
+    """An offset plus shares of the corrections of its `terms`.
 
     `alpha` and `beta` are the bandwidths that were tuned for a plain average of the residuals.
     """
@@ -65,7 +70,7 @@ class Correction(MixCobra):
                 weights += term.share * own / (own @ self.sample_weight + self._c(term.prior_rows))[:, None]
             if (none := weights.max(axis=1) == 0).any():
                 weights[none] = self._smoother.weigh(self._scaled(columns[none])).weights
-            return Tile(weights, weights @ self._totals, none & bool(self.terms))
+            return Tile(weights, weights @ self._totals, none & bool(self._kernels))
 
         return self._explain(weigh, self._columns(*self._new_rows(X, F)), top)
 
@@ -93,7 +98,9 @@ class Correction(MixCobra):
 
     @cached_property
     def _kernels(self) -> list[tuple[Term, MixCobra, Smoother]]:
-        return [(term, *self._kernel(term.alpha, term.beta)) for term in self.terms]
+        return [
+            (term, *self._kernel(term.alpha, term.beta)) for term in self.terms if term.share >= _LEAST_SHARE
+        ]
 
     def _change(self, offset: Array, sums: Array, prior_rows: Any) -> Array:
         """What the formulas above add to the offset."""
@@ -130,11 +137,11 @@ def correct(rule: MixCobra) -> Correction:
     judge = _Judge(fit)
     tuned = np.split(fit._bandwidths, [fit.X.shape[1]])
     first, first_change = judge.weigh(_even_bandwidths(fit), _EVEN_FACTORS)
-    second, second_change = judge.weigh(tuned, _TUNED_FACTORS)
+    second, second_change = judge.weigh(tuned, _TUNED_FACTORS, _OPTIMISM)
     mixes = _MIXES[:, None, None] * first_change + (1 - _MIXES[:, None, None]) * second_change
     mix = softmax(_TRUST_BETWEEN * judge.evidence(mixes)) @ _MIXES
-    terms = first._replace(share=first.share * mix), second._replace(share=second.share * (1 - mix))
-    return replace(fit, terms=tuple(term for term in terms if term.share >= _LEAST_SHARE))
+    terms = replace(first, share=first.share * mix), replace(second, share=second.share * (1 - mix))
+    return replace(fit, terms=terms)
 
 
 def _even_bandwidths(fit: Correction) -> list[Array]:
@@ -169,23 +176,23 @@ class _Judge:
         chances = (self.offset + changes)[..., np.arange(len(self.y)), self.y]
         return self.count * np.log(np.maximum(chances, _TINY)) @ self.weight
 
-    def weigh(self, bandwidths: list[Array], factors: Array) -> tuple[Term, Array]:
+    def weigh(self, bandwidths: list[Array], factors: Array, optimism: float = 0.0) -> tuple[Term, Array]:
         """The likeliest multiple of these bandwidths, and its change to the left-out rows.
 
         No correction has half the prior probability, and the candidates share the rest. The term's share is
         their posterior probability.
         """
-        alpha, beta = bandwidths
+        (alpha, beta), candidates = bandwidths, _PRIOR_ROWS[self.fit.task]
         sums = [
             self.score.sums(self.fit._kernel(alpha * factor, beta * factor)[1])
             for factor in track(factors, "Weighing the evidence", len(factors))
         ]
         evidence = np.array(
-            [self.evidence(self.fit._change(self.offset, s, _PRIOR_ROWS[:, None, None])) for s in sums]
+            [self.evidence(self.fit._change(self.offset, s, candidates[:, None, None])) for s in sums]
         )
-        odds = _TRUST * (evidence - self.evidence(0 * self.offset)) - np.log(evidence.size)
+        odds = _TRUST * (evidence - self.evidence(0 * self.offset) - optimism) - np.log(evidence.size)
         share = 1 - softmax(np.append(0, odds))[0]
         best = softmax(odds).sum(axis=1).argmax()
-        prior_rows = np.exp(softmax(odds[best]) @ np.log(_PRIOR_ROWS))
+        prior_rows = np.exp(softmax(odds[best]) @ np.log(candidates))
         term = Term(alpha * factors[best], beta * factors[best], float(prior_rows), float(share))
         return term, share * self.fit._change(self.offset, sums[best], prior_rows)

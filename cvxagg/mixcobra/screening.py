@@ -4,7 +4,7 @@ import numpy as np
 
 from cvxagg.inputs import Array
 from cvxagg.mixcobra.combiner import spread
-from cvxagg.mixcobra.leave_out import Rows, sample_rows
+from cvxagg.mixcobra.leave_out import LeaveOut, sample_rows
 
 
 def bulk_spread(table: Array) -> Array:
@@ -15,18 +15,22 @@ def bulk_spread(table: Array) -> Array:
     return bulk if bulk.all() else np.where(bulk > 0, bulk, spread(table))
 
 
-def signal_to_noise(table: Array, responses: Array, groups: Rows | None) -> Array:
+def signal_to_noise(table: Array, score: LeaveOut) -> Array:
     """R² / (1 - R²) of the responses on each column alone, or 0 if chance could explain it.
 
     Means in a few quantile bins find a faint trend. The likeness of rows that are neighbours in the column
     finds a strong pattern however fine it is, such as a wave that averages to nothing in every bin.
     """
+    # A row that is lighter than most of the weight takes part with a probability in proportion to its own.
+    rng, weight = np.random.default_rng(0), score.totals[:, -1]
+    kept = rng.random(len(weight)) * np.average(weight, weights=weight) <= weight
+    table, responses = table[kept], score.responses[kept]
     n, centred = len(table), responses - responses.mean(axis=0)
     centred /= np.linalg.norm(centred) or 1
     bins = int(np.clip(n ** (1 / 3), 2, 12))
     edges = np.sort(table, axis=0)[np.arange(1, bins) * n // bins]
     # Rows of one group are alike in any order, so one stands for each. Shuffling breaks ties at random.
-    apart = np.random.default_rng(0).permutation(n if groups is None else np.unique(groups, True)[1])
+    apart = rng.permutation(n if score.groups is None else np.unique(score.groups[kept], True)[1])
     sample = centred[apart] - centred[apart].mean(axis=0)
     sample /= np.linalg.norm(sample) or 1
     binned, serial = np.empty((2, table.shape[1]))

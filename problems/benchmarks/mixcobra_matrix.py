@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from cvxagg import mixcobra
+from cvxagg.estimators.blend import plain_blend
 from problems.benchmarks.common import publish
-from problems.benchmarks.mixcobra_accuracy import blended
 from problems.benchmarks.stacking_tables import split, tables
 
 PENALTY = 100  # Of 10, 100, 300, 1,000 and 3,000, the best that hurt none of the "choose" tables by over 2%.
@@ -55,8 +55,8 @@ def main():
     ratios = []
     for name in tables(False, "report"):
         table = split(name, 0)
-        offset, offset_test = blended(table)
-        pairs = (table.y, table.y_test), (table.y - offset, table.y_test - offset_test)
+        blend, offset = plain_blend(table.F, table.y)
+        pairs = (table.y, table.y_test), (table.y - offset, table.y_test - blend.predict(table.F_test))
         ratios.append([error_ratio(table, *pair) for pair in pairs])
     rows = [
         [label, *map("{:.3f}".format, (np.exp(np.log(column).mean()), column.min(), column.max()))]

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.tree import DecisionTreeRegressor
 
-from cvxagg import MixCobraClassifier, MixCobraRegressor, StackRegressor
+from cvxagg import MixCobraClassifier, MixCobraRegressor, StackRegressor, save
 from cvxagg.mixcobra import combine
 from cvxagg.mixcobra.correction import Term, correct
 
@@ -117,14 +117,19 @@ def test_copied_rows_and_groups_are_no_evidence():
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_units_do_not_matter(unit):
     X, y = draw(150, 1)
-    plain, scaled = (MixCobraRegressor(MACHINES[:1]).fit(X, y * u) for u in (1, unit))
-    np.testing.assert_allclose(
-        np.divide(scaled.predict_interval(X), unit), plain.predict_interval(X), atol=1e-3
+    f = X @ [2, 1, 0, -1]
+    plain, scaled = (
+        np.divide(
+            correct(combine(X / u, f * u, y * u, offset=f * u)).predict_interval(X / u, f * u, offset=f * u),
+            u,
+        )
+        for u in (1, unit)
     )
+    np.testing.assert_allclose(scaled, plain, atol=1e-5)
 
 
 @pytest.mark.parametrize("residuals", ["auto", False, True])
-def test_intervals_cover_where_noise_is_small_and_where_it_is_large(residuals):
+def test_intervals_cover_and_widen_where_the_noise_is_large(residuals):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (4_000, 3))
     noise = np.where(X[:, 1] > 0, 1.0, 0.2)
@@ -134,8 +139,8 @@ def test_intervals_cover_where_noise_is_small_and_where_it_is_large(residuals):
         lower, upper = model.predict_interval(X[800:], level)
         covered = (lower <= y[800:]) & (y[800:] <= upper)
         assert covered.mean() == pytest.approx(level, abs=0.04)
-        for side in (X[800:, 1] > 0.2, X[800:, 1] < -0.2):
-            assert covered[side].mean() == pytest.approx(level, abs=0.08)
+    width = upper - lower
+    assert 2.5 < width[X[800:, 1] > 0.2].mean() / width[X[800:, 1] < -0.2].mean() < 6  # The noise's is 5.
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_interval(X[800:]), (lower, upper))
 
 
@@ -147,3 +152,8 @@ def test_intervals_of_an_exact_fit_and_levels_that_cannot_be_had():
             combine(X, X, y).predict_interval(X, X, level)
     with pytest.raises(ValueError, match="predict_proba"):
         combine(X, X[:, 0] > 0, y > 0).predict_interval(X, X[:, 0] > 0)
+
+
+def test_a_correction_is_not_saved_as_a_plain_rule(tmp_path):
+    with pytest.raises(ValueError, match="pickle"):
+        save(MixCobraRegressor(MACHINES).fit(*draw(60)).combiner_, tmp_path / "rule.json")

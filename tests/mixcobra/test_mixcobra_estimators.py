@@ -152,7 +152,7 @@ def test_text_dates_and_gaps_reach_a_pipeline_untouched_and_still_count_as_input
     )
     y = 3 * (np.asarray(table["town"]) == "Ely") + size + days / 30
     machine = make_pipeline(make_column_transformer((OneHotEncoder(), ["town"])), Ridge())
-    model = MixCobraRegressor([("town", machine)], random_state=0).fit(table[:200], y[:200])
+    model = MixCobraRegressor([("town", machine)], residuals=False).fit(table[:200], y[:200])
     assert model.combiner_.input_names == ("town=Ely", "town=Rye", "size", "day")
     assert model.score(table[200:], y[200:]) > 0.9
 
