@@ -30,7 +30,7 @@ _PRIOR_STRENGTH, _PRIOR_WIDTH = 3.0, 0.5
 _BLURRED = 1.5  # The inputs' total variance, in squared bandwidths, at the start.
 _REACH = 18.0  # θ rises at most this far above its start, which keeps squared distances clear of rounding.
 _COARSE_ROWS = 1_500  # On larger tables, the starts are compared on this many rows.
-_TINY_LOSS = 1e-12  # Keeps the logarithm finite when the fit is exact.
+TINY_LOSS = 1e-12  # Keeps the logarithm finite when the fit is exact.
 
 
 class Found(NamedTuple):
@@ -60,8 +60,7 @@ def tune(
         total = _BLURRED if name == "alpha" else len(points) ** 0.4
         shared = len(block) * variances[block] if anisotropic else np.full(len(block), variances[block].sum())
         origin[block] = np.log(total / shared)
-    # A wild value has no neighbours either way, and its square would drown the gradient in rounding.
-    points = np.clip(points, -1e4 * spreads, 1e4 * spreads)
+    points = tamed(points)
     progress: Any = track(count(), "Tuning bandwidths")
     with single_blas(), closing(progress):
         search = _Search(points, owners, members, origin, "alpha" in blocks, score, progress)
@@ -80,6 +79,12 @@ def tune(
         # 1% lower a little to the smooth side of the minimum.
         v[: len(blocks)] -= 2 * np.log1p(min(0.2, 3 / np.sqrt(len(score.scored))))
     return np.exp(-search.theta(v) / 2)
+
+
+def tamed(points: Array) -> Array:
+    """A wild value has no neighbours either way, and its square would drown a gradient in rounding."""
+    limits = 1e4 * bulk_spread(points)
+    return np.clip(points, -limits, limits)
 
 
 @dataclass(frozen=True)
@@ -113,12 +118,12 @@ class _Search:
         return self.points * np.exp(self.theta(v) / 2)[self.owners]
 
     def loss(self, v: Array, kernel: Kernel = "gaussian") -> float:
-        return self.score.loss(Smoother(self.scaled(v), self.score.totals, kernel)) + _TINY_LOSS
+        return self.score.loss(Smoother(self.scaled(v), self.score.totals, kernel)) + TINY_LOSS
 
     def objective(self, v: Array) -> tuple[float, Array]:
         """The log of the Gaussian kernel's loss plus the prior's penalty, and its gradient."""
         loss, slopes = self.score.gaussian_loss(self.scaled(v))
-        value, slopes = np.log(loss + _TINY_LOSS), np.bincount(self.owners, slopes) / (loss + _TINY_LOSS)
+        value, slopes = np.log(loss + TINY_LOSS), np.bincount(self.owners, slopes) / (loss + TINY_LOSS)
         if len(v) == self.n_blocks:
             return value, slopes @ self.members
         # The log likelihood of m Gaussian residuals is -m/2 times the log of their mean square.

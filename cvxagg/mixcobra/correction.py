@@ -44,10 +44,11 @@ _TINY = 1e-300  # Keeps logarithms finite when a fit is exact.
 class Term:
     """One kernel's bandwidths, its c, and the share of its correction that is made."""
 
-    alpha: Array
-    beta: Array
-    prior_rows: float
-    share: float
+    alpha: Any
+    beta: Any
+    prior_rows: float = 0.0
+    share: float = 1.0
+    mixing: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -88,9 +89,9 @@ class Correction(MixCobra):
     def _c(self, prior_rows: Any) -> Any:
         return prior_rows * self.sample_weight.mean()
 
-    def _kernel(self, alpha: Array, beta: Array) -> tuple[MixCobra, Smoother]:
+    def _kernel(self, term: Term) -> tuple[MixCobra, Smoother]:
         """The rule with these bandwidths, and a smoother whose sums are a numerator and a denominator."""
-        rule = replace(self, alpha=alpha, beta=beta)
+        rule = replace(self, alpha=term.alpha, beta=term.beta, mixing=term.mixing)
         totals = self._totals
         if self.classes is not None:
             totals = np.hstack([self._responses() + self.offset, self.offset]) * self.sample_weight[:, None]
@@ -98,9 +99,7 @@ class Correction(MixCobra):
 
     @cached_property
     def _kernels(self) -> list[tuple[Term, MixCobra, Smoother]]:
-        return [
-            (term, *self._kernel(term.alpha, term.beta)) for term in self.terms if term.share >= _LEAST_SHARE
-        ]
+        return [(term, *self._kernel(term)) for term in self.terms if term.share >= _LEAST_SHARE]
 
     def _change(self, offset: Array, sums: Array, prior_rows: Any) -> Array:
         """What the formulas above add to the offset."""
@@ -135,8 +134,8 @@ def correct(rule: MixCobra) -> Correction:
     """
     fit = Correction(**{field.name: getattr(rule, field.name) for field in fields(MixCobra)})
     judge = _Judge(fit)
-    tuned = np.split(fit._bandwidths, [fit.X.shape[1]])
-    first, first_change = judge.weigh(_even_bandwidths(fit), _EVEN_FACTORS)
+    tuned = Term(fit.alpha, fit.beta, mixing=fit.mixing)
+    first, first_change = judge.weigh(_even_kernel(fit), _EVEN_FACTORS)
     second, second_change = judge.weigh(tuned, _TUNED_FACTORS, _OPTIMISM)
     mixes = _MIXES[:, None, None] * first_change + (1 - _MIXES[:, None, None]) * second_change
     mix = softmax(_TRUST_BETWEEN * judge.evidence(mixes)) @ _MIXES
@@ -144,12 +143,13 @@ def correct(rule: MixCobra) -> Correction:
     return replace(fit, terms=terms)
 
 
-def _even_bandwidths(fit: Correction) -> list[Array]:
+def _even_kernel(fit: Correction) -> Term:
     """α and β at which the inputs have equal variances that sum to 1, and so have the machines."""
-    ones = replace(fit, alpha=1.0, beta=1.0)
+    ones = replace(fit, alpha=1.0, beta=1.0, mixing=None)
     variances = np.bincount(fit._owners, spread(ones._points(fit.X, fit.F)) ** 2)
     blocks = np.split(variances, [fit.X.shape[1]])
-    return [np.where(block > 0, np.sqrt(block * np.count_nonzero(block)), np.inf) for block in blocks]
+    alpha, beta = (np.where(v > 0, np.sqrt(v * np.count_nonzero(v)), np.inf) for v in blocks)
+    return Term(alpha, beta)
 
 
 class _Judge:
@@ -176,17 +176,18 @@ class _Judge:
         chances = (self.offset + changes)[..., np.arange(len(self.y)), self.y]
         return self.count * np.log(np.maximum(chances, _TINY)) @ self.weight
 
-    def weigh(self, bandwidths: list[Array], factors: Array, optimism: float = 0.0) -> tuple[Term, Array]:
-        """The likeliest multiple of these bandwidths, and its change to the left-out rows.
+    def weigh(self, kernel: Term, factors: Array, optimism: float = 0.0) -> tuple[Term, Array]:
+        """The likeliest multiple of a kernel's bandwidths, and its change to the left-out rows.
 
         No correction has half the prior probability, and the candidates share the rest. The term's share is
         their posterior probability.
         """
-        (alpha, beta), candidates = bandwidths, _PRIOR_ROWS[self.fit.task]
+        kernels = [replace(kernel, alpha=kernel.alpha * k, beta=kernel.beta * k) for k in factors]
         sums = [
-            self.score.sums(self.fit._kernel(alpha * factor, beta * factor)[1])
-            for factor in track(factors, "Weighing the evidence", len(factors))
+            self.score.sums(self.fit._kernel(k)[1])
+            for k in track(kernels, "Weighing the evidence", len(kernels))
         ]
+        candidates = _PRIOR_ROWS[self.fit.task]
         evidence = np.array(
             [self.evidence(self.fit._change(self.offset, s, candidates[:, None, None])) for s in sums]
         )
@@ -194,5 +195,5 @@ class _Judge:
         share = 1 - softmax(np.append(0, odds))[0]
         best = softmax(odds).sum(axis=1).argmax()
         prior_rows = np.exp(softmax(odds[best]) @ np.log(candidates))
-        term = Term(alpha * factors[best], beta * factors[best], float(prior_rows), float(share))
+        term = replace(kernels[best], prior_rows=float(prior_rows), share=float(share))
         return term, share * self.fit._change(self.offset, sums[best], prior_rows)

@@ -103,6 +103,12 @@ class LeaveOut:
     def loss(self, smoother: Smoother) -> float:
         return float(self.errors(self.scored, self.sums(smoother)) / self.totals[self.scored, -1].sum())
 
+    def pulls(self, rows: Rows, sums: Array) -> Array:
+        """What the transposed totals are multiplied by, to give G below over the kernel's weights."""
+        fitted = sums[:, :-1] / sums[:, -1:]
+        pull = (fitted - self.responses[rows]) * (self.totals[rows, -1:] / sums[:, -1:])
+        return np.column_stack([pull, -np.vecdot(pull, fitted)])
+
     def gaussian_loss(self, points: Array) -> tuple[float, Array]:
         """The Gaussian kernel's loss, and its derivative in the log of each column's 1 / bandwidth².
 
@@ -115,9 +121,7 @@ class LeaveOut:
         def work(rows: Rows, excluded: Pairs) -> Array:
             queries = points[rows]
             weights, sums, _ = smoother.weigh(queries, excluded)
-            fitted = sums[:, :-1] / sums[:, -1:]
-            pull = (fitted - self.responses[rows]) * (self.totals[rows, -1:] / sums[:, -1:])
-            pull = np.column_stack([pull, -np.vecdot(pull, fitted)])
+            pull = self.pulls(rows, sums)
             gradient = np.zeros(points.shape[1])
             for part in slices(len(points), TILE_PAIRS // len(rows)):
                 G = product(pull, totals[:, part], "pulls")

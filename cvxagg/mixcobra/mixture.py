@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,8 @@ class MixCobra(Combiner):
         The inputs of the averaged rows, and their names if X was a data frame.
     alpha, beta
         The bandwidths of the inputs and of the machines: a number, or an array with one for each.
+    mixing
+        With ``anisotropic="full"``, the matrix that multiplies rows once they are divided by the bandwidths.
     kernel, standardize, offset
         As given to `combine`.
     """
@@ -42,6 +44,7 @@ class MixCobra(Combiner):
     standardize: bool = True
     offset: Array | None = None
     input_names: Names | None = None
+    mixing: Array | None = None
 
     def predict(self, X: Any, F: Any, *, offset: Any = None) -> NDArray[Any]:
         """The weighted mean response, or the heaviest class, for new inputs X and predictions F."""
@@ -79,10 +82,9 @@ class MixCobra(Combiner):
         At most `scored` rows are left out in turn, each predicted from all the others.
         """
         score = self._leave_out(scored)
-        points, is_input = self._smoother.rows, self._owners < self.X.shape[1]
         losses = [
             [
-                score.loss(Smoother(points / np.where(is_input, a, b), score.totals, self.kernel))
+                score.loss(Smoother(self._stretched(a, b)._smoother.rows, score.totals, self.kernel))
                 for b in beta_factors
             ]
             for a in track(alpha_factors, "Mapping the loss", len(alpha_factors))
@@ -119,6 +121,9 @@ class MixCobra(Combiner):
         kernel = self.kernel if isinstance(self.kernel, str) else "custom"
         size = f"{len(self.y):,} rows, {self.X.shape[1]} inputs, {self.F.shape[1]} machines"
         return f"MixCobra({self.task}, {size}, {kernel} kernel)"
+
+    def _stretched(self, alpha_factor: float, beta_factor: float) -> Self:
+        return replace(self, alpha=self.alpha * alpha_factor, beta=self.beta * beta_factor)
 
     def _responses(self) -> Array:
         return super()._responses() if self.offset is None else super()._responses() - self.offset
@@ -189,7 +194,8 @@ class MixCobra(Combiner):
         with np.errstate(over="ignore"):
             points = columns - origin
             points /= unit
-        return np.clip(points, -_FARTHEST, _FARTHEST, out=points)
+        np.clip(points, -_FARTHEST, _FARTHEST, out=points)
+        return points if self.mixing is None else points @ self.mixing
 
     @cached_property
     def _smoother(self) -> Smoother:
@@ -217,7 +223,7 @@ def combine(
     alpha: Any = None,
     beta: Any = None,
     *,
-    anisotropic: bool = True,
+    anisotropic: bool | str = True,
     standardize: bool = True,
     outputs: str = "auto",
     sample_weight: Any = None,
@@ -246,7 +252,8 @@ def combine(
         Bandwidths of the inputs and of the machines: a number, or one for each. None tunes by leave-one-out
         loss. ``alpha=inf`` is kernel COBRA and ``beta=inf`` is Nadaraya-Watson.
     anisotropic
-        Tune a bandwidth for each input and machine. False tunes the paper's pair.
+        Tune a bandwidth for each input and machine. False tunes the paper's pair. ``"full"`` goes on to tune
+        a whole bandwidth matrix, for the Gaussian kernel.
     standardize
         Measure each input in its standard deviation and, in regression, the machines in that of y.
     outputs
@@ -265,6 +272,12 @@ def combine(
     MixCobra
     """
     check_kernel(kernel)
+    if anisotropic not in (True, False, "full"):
+        raise ValueError(f"anisotropic must be True, False or 'full', not {anisotropic!r}")
+    if anisotropic == "full" and (kernel != "gaussian" or alpha is not None or beta is not None):
+        raise ValueError(
+            "anisotropic='full' tunes a Gaussian kernel's bandwidths: leave out kernel, alpha and beta"
+        )
     inputs.refuse_misaligned(X=X, F=F, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
     fields = read_training(F, y, task, outputs, sample_weight, groups)
     table, names = (np.empty((len(F), 0)), None) if X is None else inputs.as_table(X, "X")
@@ -288,12 +301,17 @@ def combine(
     from cvxagg.mixcobra.bandwidths import tune
 
     kept, score = fit._distinct()
-    found = tune(fit._points(fit.X[kept], fit.F[kept]), fit._owners, blocks, score, kernel, anisotropic)
+    found = tune(fit._points(fit.X[kept], fit.F[kept]), fit._owners, blocks, score, kernel, bool(anisotropic))
     tuned: dict[str, Any] = {
         name: found[block] if anisotropic else float(found[block].min(initial=np.inf))
         for name, block in blocks.items()
     }
-    return replace(fit, **tuned)
+    fit = replace(fit, **tuned)
+    if anisotropic != "full":
+        return fit
+    from cvxagg.mixcobra.matrix import tune_mixing
+
+    return replace(fit, mixing=tune_mixing(fit._points(fit.X[kept], fit.F[kept]), score))
 
 
 def _check_inputs(X: Array, n_rows: int) -> Array:

@@ -36,7 +36,7 @@ class StoredClassifier(ClassifierMixin, Stored):
     predict_proba = Stored.predict
 
 
-def fitted(table, residuals="auto"):
+def fitted(table, **options):
     """The estimator on a split's out-of-fold predictions, and the test rows in the form that it takes."""
     d, classify = table.X.shape[1], table.F.ndim == 3
     kind, machine = (
@@ -47,7 +47,7 @@ def fitted(table, residuals="auto"):
     train, test = (
         np.c_[X, F.reshape(len(F), -1)] for X, F in ((table.X, table.F), (table.X_test, table.F_test))
     )
-    model = kind(machines, residuals=residuals, inputs=FunctionTransformer(lambda X: X[:, :d]))
+    model = kind(machines, inputs=FunctionTransformer(lambda X: X[:, :d]), **options)
     return model.fit(train, table.y), test
 
 
@@ -67,7 +67,7 @@ def contest(name, residuals):
     """The loss over the best peer's and, in regression, the share that each level's intervals cover."""
     ours, peers, covered = [], [], []
     for table in splits(name):
-        model, test = fitted(table, residuals)
+        model, test = fitted(table, residuals=residuals)
         ours.append(own_loss(model, test, table))
         peers.append(peer_losses(table))
         if table.F.ndim == 2:

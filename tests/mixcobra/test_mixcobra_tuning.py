@@ -6,9 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from cvxagg import progress
+from cvxagg import load, progress, save
 from cvxagg.mixcobra import KERNELS, cobra, combine
 from cvxagg.mixcobra.leave_out import LeaveOut
+from cvxagg.mixcobra.matrix import mixed_loss
 
 
 def draw(n, d=3, seed=0):
@@ -189,3 +190,23 @@ def test_tuning_shows_progress_only_on_a_terminal(monkeypatch):
         monkeypatch.setattr(sys, "stderr", stream)
         combine(*draw(50))
         assert ("Tuning bandwidths" in stream.getvalue()) == terminal
+
+
+def test_the_matrix_gradient_matches_finite_differences():
+    rng = np.random.default_rng(0)
+    points, mixing, step = rng.normal(size=(40, 3)), *rng.normal(size=(2, 3, 3))
+    score = LeaveOut.of(rng.normal(size=(40, 2)), rng.random(40), np.arange(40) // 2)
+    ahead, behind = (score.gaussian_loss(points @ (mixing + h * step))[0] for h in (1e-6, -1e-6))
+    assert np.vdot(mixed_loss(points, mixing, score)[1], step) == pytest.approx((ahead - behind) / 2e-6, 1e-5)
+
+
+def test_a_full_matrix_follows_a_slanted_ridge_and_is_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    X, F = rng.uniform(-1, 1, (1_500, 3)), rng.normal(size=(1_500, 1))
+    y = np.sin(3 * X.sum(axis=1)) + rng.normal(0, 0.1, 1_500)
+    full, diagonal = (combine(X[:500], F[:500], y[:500], anisotropic=kind) for kind in ("full", True))
+    assert error(full, X[500:], F[500:], y[500:]) < 0.6 * error(diagonal, X[500:], F[500:], y[500:])
+    save(full, tmp_path / "full.json")
+    np.testing.assert_array_equal(load(tmp_path / "full.json").predict(X, F), full.predict(X, F))
+    with pytest.raises(ValueError, match="Gaussian"):
+        combine(X, F, y, kernel="uniform", anisotropic="full")
