@@ -8,7 +8,7 @@ from sklearn.preprocessing import FunctionTransformer
 import cvxagg as ca
 from problems.benchmarks.common import publish
 from problems.benchmarks.stacking_peers import PEERS, loss
-from problems.benchmarks.stacking_tables import splits, tables
+from problems.benchmarks.stacking_tables import split, splits, tables
 
 RULES = {"default": "auto", "`residuals=False`": False}
 LEVELS = (0.5, 0.9, 0.95)
@@ -59,6 +59,12 @@ def peer_losses(table):
     return [loss(peer(table.F, table.y, table.F_test), table.y_test) for peer in PEERS.values()]
 
 
+def noisy(name):
+    """Where a machine is exact, a ratio of losses compares rounding errors, and would swamp any mean."""
+    table = split(name, 0)
+    return min(peer_losses(table)) > 1e-6 * table.y.var()
+
+
 def summary(ratios):
     return [f"{np.exp(np.mean(np.log(ratios))):.3f}", f"{np.max(ratios):.3f}"]
 
@@ -79,16 +85,27 @@ def contest(name, residuals):
 def main():
     accuracy, coverage = [], []
     for classify, task in enumerate(("regression", "classification, log loss")):
-        names = tables(classify, "report")
+        names = [name for name in tables(classify, "report") if classify or noisy(name)]
         for label, residuals in RULES.items():
             ratios, covered = zip(*(contest(name, residuals) for name in names), strict=True)
-            accuracy.append([task, label, len(names), *summary(ratios), names[np.argmax(ratios)]])
+            accuracy.append(
+                [
+                    task,
+                    label,
+                    len(names),
+                    f"{np.median(ratios):.3f}",
+                    *summary(ratios),
+                    names[np.argmax(ratios)],
+                ]
+            )
             if not classify:
                 shares = np.transpose(covered)
                 coverage.append(
                     [label, *(f"{s.mean():.3f} ({s.min():.2f} to {s.max():.2f})" for s in shares)]
                 )
-    publish("mixcobra-accuracy", ["task", "rule", "tables", "geometric mean", "worst", "on"], accuracy)
+    publish(
+        "mixcobra-accuracy", ["task", "rule", "tables", "median", "geometric mean", "worst", "on"], accuracy
+    )
     publish(
         "mixcobra-coverage", ["mean (range over tables)", *(f"level {level}" for level in LEVELS)], coverage
     )

@@ -7,14 +7,14 @@ from threadpoolctl import threadpool_limits
 
 from cvxagg.estimators.blend import plain_blend
 from problems.benchmarks.common import publish, seconds
-from problems.benchmarks.mixcobra_accuracy import fitted, own_loss, peer_losses, summary
+from problems.benchmarks.mixcobra_accuracy import fitted, noisy, own_loss, peer_losses, summary
 from problems.benchmarks.stacking_peers import loss
 from problems.benchmarks.stacking_tables import sized, tables
 
 
 def cases(classify):
     names = tables(classify, "report")
-    yield "100", 8, [sized(name, 100) for name in names]
+    yield "100", 8, [sized(name, 100) for name in names if classify or noisy(name)]
     for count, step in (50, 4), (300, 8):
         crowds = [sized(name, 800, 300) for name in names[::step]]
         for table in crowds:
