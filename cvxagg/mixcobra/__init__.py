@@ -6,7 +6,8 @@ machines' predictions. `cobra` (Biau, Fischer, Guedj and Malley; Mojirsheibani) 
 
 from cvxagg.mixcobra.combiner import Explanation
 from cvxagg.mixcobra.consensus import Cobra, cobra
+from cvxagg.mixcobra.fitting import combine
 from cvxagg.mixcobra.kernels import KERNELS
-from cvxagg.mixcobra.mixture import MixCobra, combine
+from cvxagg.mixcobra.mixture import MixCobra
 
 __all__ = ["KERNELS", "Cobra", "Explanation", "MixCobra", "cobra", "combine"]

@@ -12,7 +12,8 @@ import numpy as np
 
 from cvxagg.inputs import Array
 from cvxagg.mixcobra.correction import Correction, correct
-from cvxagg.mixcobra.mixture import MixCobra, combine
+from cvxagg.mixcobra.fitting import combine
+from cvxagg.mixcobra.mixture import MixCobra
 
 _LEAST_SIZE = 0.1  # of the mean error: a few exact neighbours must not make an interval of no width.
 

@@ -11,9 +11,8 @@ from cvxagg import inputs
 from cvxagg.folds import copies
 from cvxagg.inputs import Array, Names
 from cvxagg.mixcobra.combiner import Combiner, Explanation, means, spread
-from cvxagg.mixcobra.kernels import Kernel, check_kernel
+from cvxagg.mixcobra.kernels import Kernel
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, Rows, sample_rows
-from cvxagg.mixcobra.reading import read_training
 from cvxagg.mixcobra.smoother import Smoother
 from cvxagg.progress import track
 from cvxagg.tables import Table
@@ -136,7 +135,7 @@ class MixCobra(Combiner):
         if (offset is None) != (self.offset is None):
             raise ValueError("pass an offset for new rows if, and only if, the fit had one")
         X, F = self._new_rows(X, F)
-        return self._predict(X, F, 0 if offset is None else _read_offset(offset, len(F), self.classes))
+        return self._predict(X, F, 0 if offset is None else read_offset(offset, len(F), self.classes))
 
     def _predict(self, X: Array, F: Array, offset: Any) -> Array:
         return means(self._smoother.sums(self._points(X, F))) + offset
@@ -211,123 +210,16 @@ class MixCobra(Combiner):
         if self.X.shape[1] == 0:
             return np.empty((len(F), 0)), F
         names = None if self.input_names is None else tuple(self.input_names)
-        return _check_inputs(inputs.as_new_table(X, "X", names, self.X.shape[1]), len(F)), F
+        return check_inputs(inputs.as_new_table(X, "X", names, self.X.shape[1]), len(F)), F
 
 
-def combine(
-    X: Any,
-    F: Any,
-    y: Any,
-    task: str | None = None,
-    kernel: Kernel = "gaussian",
-    alpha: Any = None,
-    beta: Any = None,
-    *,
-    anisotropic: bool | str = True,
-    standardize: bool = True,
-    outputs: str = "auto",
-    sample_weight: Any = None,
-    groups: Any = None,
-    offset: Any = None,
-) -> MixCobra:
-    """Combine machines by MixCobra.
-
-    At a new point x, row i has the weight wᵢ = K(‖(Xᵢ - x)/α‖² + ‖(Fᵢ - f(x))/β‖²). Regression predicts
-    Σwᵢyᵢ / Σwᵢ, and classification the class of most weight. If no row has weight, the nearest rows share it.
-
-    Parameters
-    ----------
-    X
-        Inputs, (rows, inputs). None leaves them out, like ``alpha=inf``.
-    F
-        Predictions, (rows, machines), by machines that were not trained on these rows. To classify: labels,
-        one class's probabilities, or all probabilities as (rows, machines, classes).
-    y
-        Responses, or labels of any one type.
-    task
-        ``"regression"`` or ``"classification"``. None classifies text, booleans and categories only.
-    kernel
-        A name in `KERNELS`, or a vectorised function of the squared distance.
-    alpha, beta
-        Bandwidths of the inputs and of the machines: a number, or one for each. None tunes by leave-one-out
-        loss. ``alpha=inf`` is kernel COBRA and ``beta=inf`` is Nadaraya-Watson.
-    anisotropic
-        Tune a bandwidth for each input and machine. False tunes the paper's pair. ``"full"`` goes on to tune
-        a whole bandwidth matrix, for the Gaussian kernel.
-    standardize
-        Measure each input in its standard deviation and, in regression, the machines in that of y.
-    outputs
-        Whether a classifier's F holds ``"labels"``, whose squared distance counts the machines that disagree,
-        or ``"probabilities"``. ``"auto"`` reads fractions that are not classes as probabilities.
-    sample_weight
-        Multiplies a row's kernel weight and its term in the loss.
-    groups
-        A label per row. Tuning leaves out a row's whole group. Without groups, it leaves out a row's copies.
-    offset
-        A first prediction for each row: means, or (rows, classes) probabilities. The rule then averages
-        y - offset, and adds that to the offset that is passed to `predict`.
-
-    Returns
-    -------
-    MixCobra
-    """
-    check_kernel(kernel)
-    if anisotropic not in (True, False, "full"):
-        raise ValueError(f"anisotropic must be True, False or 'full', not {anisotropic!r}")
-    if anisotropic == "full" and (kernel != "gaussian" or alpha is not None or beta is not None):
-        raise ValueError(
-            "anisotropic='full' tunes a Gaussian kernel's bandwidths: leave out kernel, alpha and beta"
-        )
-    inputs.refuse_misaligned(X=X, F=F, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
-    fields = read_training(F, y, task, outputs, sample_weight, groups)
-    table, names = (np.empty((len(F), 0)), None) if X is None else inputs.as_table(X, "X")
-    inputs.refuse_reordered(alpha, "alpha", names)
-    inputs.refuse_reordered(beta, "beta", inputs.column_names(F))
-    d, p, rows = table.shape[1], fields["F"].shape[1], fields["rows"]
-    fit = MixCobra(
-        X=_check_inputs(table, len(F))[rows],
-        alpha=_read_bandwidth(alpha, "alpha", d, "input"),
-        beta=_read_bandwidth(beta, "beta", p, "machine"),
-        kernel=kernel,
-        standardize=bool(standardize),
-        offset=None if offset is None else _read_offset(offset, len(F), fields["classes"])[rows],
-        input_names=names,
-        **fields,
-    )
-    blocks = {"alpha": np.arange(d)} if alpha is None else {}
-    blocks |= {"beta": d + np.arange(p)} if beta is None else {}
-    if not blocks:
-        return fit
-    from cvxagg.mixcobra.bandwidths import tune
-
-    kept, score = fit._distinct()
-    found = tune(fit._points(fit.X[kept], fit.F[kept]), fit._owners, blocks, score, kernel, bool(anisotropic))
-    tuned: dict[str, Any] = {
-        name: found[block] if anisotropic else float(found[block].min(initial=np.inf))
-        for name, block in blocks.items()
-    }
-    fit = replace(fit, **tuned)
-    if anisotropic != "full":
-        return fit
-    from cvxagg.mixcobra.matrix import tune_mixing
-
-    return replace(fit, mixing=tune_mixing(fit._points(fit.X[kept], fit.F[kept]), score))
-
-
-def _check_inputs(X: Array, n_rows: int) -> Array:
+def check_inputs(X: Array, n_rows: int) -> Array:
     if X.ndim != 2 or len(X) != n_rows:
         raise ValueError(f"X must be a table with the {n_rows:,} rows of F, but has shape {X.shape}")
     return X
 
 
-def _read_bandwidth(value: Any, what: str, count: int, kind: str) -> float | Array:
-    bandwidth = inputs.as_floats(1.0 if value is None else value, what)
-    if bandwidth.shape not in ((), (count,)) or not np.all(bandwidth > 0):
-        raise ValueError(f"{what} must be a positive number, or one per {kind} ({count}), not {value!r}")
-    return bandwidth.copy() if bandwidth.ndim else float(bandwidth)
-
-
-def _read_offset(offset: Any, n_rows: int, classes: NDArray[Any] | None) -> Array:
+def read_offset(offset: Any, n_rows: int, classes: NDArray[Any] | None) -> Array:
     table, _ = inputs.as_table(offset, "offset")
     if table.shape != (shape := (n_rows, 1 if classes is None else len(classes))):
         raise ValueError(f"offset must have shape {shape}, but has shape {table.shape}")
