@@ -55,3 +55,7 @@ from .saving import load as load
 from .saving import save as save
 
 __version__: str
+from .losses import Absolute as Absolute
+from .losses import Huber as Huber
+from .losses import Quantile as Quantile
+from .losses import Tweedie as Tweedie

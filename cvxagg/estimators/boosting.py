@@ -128,9 +128,10 @@ class BoostingClassifier(ClassifierMixin, Ensemble):
             ]
             self._choose_radius([(sample.reweighted(a), sample.reweighted(b)) for a, b in shares], radii)
         booster = self._booster(sample.reweighted(sample.weight))
-        fit = booster.fit(self.radius_, self.tol)
+        found = booster.fit(self.radius_, self.tol)
+        fit = found.point
         self.weights_, self.intercept_ = fit.w + 0.0, float(fit.intercept)
-        self.objective_, self.gap_ = float(fit.objective), float(fit.gap)
+        self.objective_, self.gap_ = float(fit.objective), float(found.certificate.gap)
         if stumps:
             self.features_, self.thresholds_, self.weights_ = booster.chosen(fit.w)
         self._stumps, self._loss = stumps, booster.program.loss

@@ -14,8 +14,10 @@ from cvxagg.losses import Loss
 from cvxagg.model.choice import Curve
 from cvxagg.model.folds import HeldOut
 from cvxagg.progress import track
+from cvxagg.routes.certificate import Solution
+from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.dispatch import solve
-from cvxagg.routes.outcome import Event, Outcome
+from cvxagg.routes.outcome import Trace
 from cvxagg.routes.program import make_program
 from cvxagg.routes.region import Region
 from cvxagg.rows.blocks import Rows
@@ -65,18 +67,20 @@ class Booster:
         else:  # Every feature is constant, which leaves only the intercept.
             rows, size = Rows(np.zeros((len(sample.y), 1)), sample.y, weight), 1
         self.program = make_program(rows, loss, Region(Ball(gamma), None, size), intercept, np.ones(size))
-        self.last: Outcome | None = None
+        self.line = Continuation()
 
-    def fit(self, radius: float, tol: float) -> Outcome:
+    def fit(self, radius: float, tol: float) -> Solution:
         region = Region(Ball(self.gamma, radius), None, self.program.region.size)
-        history: list[Event] = []
-        self.last = solve(replace(self.program, region=region), history, tol=tol, warm=self.last)
-        if self.last.failure:
+        found = solve(
+            replace(self.program, region=region), Trace(region.size), tol=tol, warm=self.line.start(radius)
+        )
+        if not found.solved:
             raise ConvergenceError(
-                f"boosting did not converge at radius {radius:g}: {self.last.failure}, with a gap of at most "
-                f"{self.last.gap:.1e}. Try a smaller radius or a larger tol"
+                f"boosting did not converge at radius {radius:g}: {found.failure}, with a gap of at most "
+                f"{found.certificate.gap:.1e}. Try a smaller radius or a larger tol"
             )
-        return self.last
+        self.line.remember(radius, found)
+        return found
 
     def chosen(self, w: Array) -> tuple[np.ndarray, Array, Array]:
         """The feature, the threshold and the weight of each stump in use."""
@@ -86,7 +90,7 @@ class Booster:
 
     def held_out(self, radius: float, test: Sample) -> tuple["Booster", Array]:
         """Itself after the fit, since a worker has only a copy, and the deviance of each row of `test`."""
-        fit = self.fit(radius, _FOLD_TOL * (1 if hasattr(self.program.loss, "derivatives") else 10))
+        fit = self.fit(radius, _FOLD_TOL * (1 if self.program.smooth else 10)).point
         theta = test.X @ fit.w if self.stumps is None else vote(test.X, *self.chosen(fit.w))
         return self, self.program.loss.deviance(theta + fit.intercept, test.y)
 

@@ -6,49 +6,53 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
-from cvxagg.inheritance import Absent, outdated
+from cvxagg.geometry.recognise import Description
+from cvxagg.inheritance import outdated
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 
 SetLike: TypeAlias = Callable[[Any], Any]  # A ConvexSet, or a function from w to constraints.
-_CLOSED_FORMS = "support", "project", "cell", "project_derivative", "gains", "latex"
+_CLOSED_FORMS = "support", "project", "latex", "_describe"
 
 
-@dataclass(frozen=True)
-class Cell:
-    """A flat piece of a set: lower ≤ w ≤ upper and, if there is a normal, normal·w = level (or ≤)."""
+@runtime_checkable
+class Supported(Protocol):
+    """A set with a formula for its support function."""
 
-    lower: Array
-    upper: Array
-    normal: Array | None = None
-    level: float = 0.0
-    equality: bool = True
+    def support(self, z: Array) -> float:
+        """The largest z·w over the set."""
+
+
+@runtime_checkable
+class Projectable(Protocol):
+    """A set with a formula for its projection."""
+
+    def project(self, w: Array) -> Array:
+        """The point of the set nearest to w."""
 
 
 class ConvexSet(ABC):
-    """A closed convex set of weights. Only `constraints` is required.
+    """A closed convex set of weights. Only `constraints` is required, and fits need nothing else.
 
-    Optional methods earn speed, and routes ask for them by name:
+    Two optional methods spare the workbench and the simulations a solver. They are checked against the
+    constraints before they are used.
 
     ``support(z)``
-        The largest z·w over the set. The gap then needs no solver.
+        The largest z·w over the set.
     ``project(w)``
-        The nearest point of the set. Weights are then in the set to rounding.
-    ``cell(w, z)``
-        The `Cell` that holds w and the way on in direction z, or None. Steps then pivot between faces.
-    ``project_derivative(w, projection)``
-        The Jacobian of `project` at w, as (d, v) for diag(d) − vvᵀ. Steps then need no M×M matrix.
-    ``gains(z)``
-        For a set with sparse optima that keeps its form on fewer columns: what a unit of weight on each
-        column earns in direction z, or None. Wide fits then work on a few columns at a time.
+        The nearest point of the set.
     """
 
     def __init_subclass__(cls) -> None:
         # A parent's closed forms describe the parent's constraints.
         for name in outdated(cls, "constraints", _CLOSED_FORMS):
-            setattr(cls, name, Absent())
+            setattr(cls, name, vars(ConvexSet).get(name))
+
+    def _describe(self, into: Description) -> bool:
+        """Add this set's terms and say so, if that can be done without cvxpy, which is slow to load."""
+        return False
 
     def __copy__(self) -> Self:
         """A set that a later `set_params` on this one leaves alone. Arrays and functions are shared."""
@@ -88,6 +92,11 @@ class ConvexSet(ABC):
 
     def set_params(self, **params: Any) -> Self:
         """Change fields in place. On an intersection, a bare name reaches the one part that has it."""
+        copy.copy(self)._assign(params)  # A refusal must leave this set as it was.
+        self._assign(params)
+        return self
+
+    def _assign(self, params: dict[str, Any]) -> None:
         for key, value in params.items():
             name, _, rest = key.partition("__")
             candidates = [self] if name in self.get_params(deep=False) else self.parts()
@@ -102,7 +111,6 @@ class ConvexSet(ABC):
                 vars(owners[0])[name] = value  # Also for a frozen dataclass.
         for part in self.parts():
             getattr(part, "__post_init__", lambda: None)()
-        return self
 
 
 @dataclass(repr=False)

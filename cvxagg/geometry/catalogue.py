@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.base import ConvexSet
 from cvxagg.geometry.norms import project_unit_ball
+from cvxagg.geometry.recognise import Description, Terms
 from cvxagg.geometry.sets import Box
 from cvxagg.inputs import Array, as_floats, refuse_non_finite
 from cvxagg.lazy import cp
@@ -25,8 +26,7 @@ class NonNegative(ConvexSet):
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
         return [w >= 0]
 
-    support, project, cell, gains = _ORTHANT.support, _ORTHANT.project, _ORTHANT.cell, _ORTHANT.gains
-    project_derivative = _ORTHANT.project_derivative
+    support, project, _describe = _ORTHANT.support, _ORTHANT.project, _ORTHANT._describe
 
 
 @dataclass
@@ -118,6 +118,15 @@ class GroupBall(ConvexSet):
             return w
         kept = self.radius * project_unit_ball(norms / (self.radius or 1), 1)
         return w * (kept / np.where(norms > 0, norms, 1))[group]
+
+    def _describe(self, into: Description) -> bool:
+        group = self._numbers(len(into.lower))
+        order, lengths = np.argsort(group, kind="stable"), np.bincount(group)
+        alike = (order[lengths[group[order]] == length].reshape(-1, length) for length in np.unique(lengths))
+        into.limits.append(
+            (Terms(-self.radius, norms=[(rows, np.ones(len(rows)), 2.0) for rows in alike]), False)
+        )
+        return True
 
     def _numbers(self, size: int) -> np.ndarray:
         if len(self._group) != size:

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
-from cvxagg.geometry.base import Cell, ConvexSet
+from cvxagg.geometry.base import ConvexSet
 from cvxagg.geometry.norms import dual_exponent, norm, project_simplex, project_unit_ball
+from cvxagg.geometry.recognise import Description, Terms
 from cvxagg.inputs import Array, as_floats, listed
 from cvxagg.lazy import cp
 
@@ -30,11 +31,10 @@ class Simplex(ConvexSet):
     def project(self, w: Array) -> Array:
         return project_simplex(w)
 
-    def cell(self, w: Array, z: Array) -> Cell:
-        return Cell(np.zeros(len(w)), np.full(len(w), np.inf), np.ones(len(w)), 1.0)
-
-    def gains(self, z: Array) -> Array:
-        return z
+    def _describe(self, into: Description) -> bool:
+        into.lower = np.maximum(into.lower, 0.0)
+        into.limits.append((Terms(-1.0, linear=np.ones(len(into.lower))), True))
+        return True
 
 
 @dataclass
@@ -81,24 +81,17 @@ class Ball(ConvexSet):
         nearest = project_unit_ball(unit, self.gamma)
         return w if nearest is unit else self.radius * nearest
 
-    def project_derivative(self, w: Array, projection: Array) -> tuple[Array, Array]:
-        normal = w - projection
-        if self.gamma == np.inf or not normal.any():
-            return (normal == 0) * 1.0, np.zeros_like(w)
-        kept = np.abs(projection)
-        diagonal = kept / np.maximum(kept + (self.gamma - 1) * np.abs(normal), 1e-300)
-        return diagonal, diagonal * normal / np.sqrt(diagonal @ normal**2)
-
-    def cell(self, w: Array, z: Array) -> Cell | None:
-        if self.gamma == np.inf or self.radius == 0 or len(w) == 1:
-            return Box(-self.radius, self.radius).cell(w, z)
-        if self.gamma != 1:
-            return None
-        up = np.where(w == 0, z, w) >= 0
-        return Cell(np.where(up, 0, -np.inf), np.where(up, np.inf, 0), 2.0 * up - 1, self.radius, False)
-
-    def gains(self, z: Array) -> Array | None:
-        return np.abs(z) if self.gamma == 1 else None
+    def _describe(self, into: Description) -> bool:
+        size = len(into.lower)
+        if self.gamma == np.inf or self.radius == 0 or size == 1:
+            into.bound(-self.radius, self.radius)
+        elif self.gamma == 1:
+            into.limits.append((Terms(-self.radius, lasso=np.ones(size)), False))
+        else:
+            into.limits.append(
+                (Terms(-self.radius, norms=[(np.arange(size)[None], np.ones(1), self.gamma)]), False)
+            )
+        return True
 
 
 @dataclass
@@ -146,16 +139,9 @@ class Box(ConvexSet):
     def project(self, w: Array) -> Array:
         return np.clip(w, *self._bounds(len(w)))
 
-    def project_derivative(self, w: Array, projection: Array) -> tuple[Array, Array]:
-        return (w == projection) * 1.0, np.zeros_like(w)
-
-    def cell(self, w: Array, z: Array) -> Cell:
-        return Cell(*self._bounds(len(w)))
-
-    def gains(self, z: Array) -> Array | None:
-        lower, upper = self._bounds(len(z))
-        uniform = np.size(self.lower) == np.size(self.upper) == 1  # type: ignore[arg-type]
-        return np.maximum(z, 0) if uniform and lower[0] == 0 and upper[0] == np.inf else None
+    def _describe(self, into: Description) -> bool:
+        into.bound(*self._bounds(len(into.lower)))
+        return True
 
 
 @dataclass
@@ -173,5 +159,5 @@ class Unconstrained(ConvexSet):
     def project(self, w: Array) -> Array:
         return w
 
-    def cell(self, w: Array, z: Array) -> Cell:
-        return Cell(np.full(len(w), -np.inf), np.full(len(w), np.inf))
+    def _describe(self, into: Description) -> bool:
+        return True

@@ -6,10 +6,12 @@ from cvxagg.losses.base import Family, Loss
 from cvxagg.losses.families import Bernoulli, Binomial, Gaussian, Poisson
 from cvxagg.losses.margins import Exponential, Hinge, Logistic
 from cvxagg.losses.negative_theta import Gamma, InverseGaussian, NegativeBinomial
-from cvxagg.losses.stacking import GammaLogLink, LogScore, Multinomial, NegativeBinomialLogLink
+from cvxagg.losses.residuals import Absolute, Huber, Quantile
+from cvxagg.losses.stacking import GammaLogLink, LogScore, Multinomial, NegativeBinomialLogLink, Tweedie
 
 __all__ = [
     "BY_NAME",
+    "Absolute",
     "Bernoulli",
     "Binomial",
     "Exponential",
@@ -18,6 +20,7 @@ __all__ = [
     "GammaLogLink",
     "Gaussian",
     "Hinge",
+    "Huber",
     "InverseGaussian",
     "LogScore",
     "Logistic",
@@ -26,6 +29,8 @@ __all__ = [
     "NegativeBinomial",
     "NegativeBinomialLogLink",
     "Poisson",
+    "Quantile",
+    "Tweedie",
     "as_loss",
 ]
 
@@ -44,6 +49,10 @@ BY_NAME: dict[str, type[Loss]] = {
     "logistic": Logistic,
     "exponential": Exponential,
     "hinge": Hinge,
+    "absolute": Absolute,
+    "quantile": Quantile,
+    "huber": Huber,
+    "tweedie": Tweedie,
 }
 
 

@@ -1,4 +1,4 @@
-"""What a loss owes the routes, and what an exponential family adds to that."""
+"""What a loss owes the routes: its expression, and more for each kind, smooth or piecewise linear."""
 
 from __future__ import annotations
 
@@ -13,22 +13,18 @@ from numpy.typing import NDArray
 from cvxagg.inheritance import Absent, outdated, owner
 from cvxagg.inputs import Array, refuse_rows
 from cvxagg.lazy import cp
+from cvxagg.losses.calculus import MAGNITUDES, differentiate, domain_of
+from cvxagg.solvers.cones import CVXPY_LOCK
 
 Interval = tuple[float, float]
 REAL: Interval = (-np.inf, np.inf)
 NEGATIVE: Interval = (-np.inf, 0.0)
 POSITIVE: Interval = (0.0, np.inf)
-_FORMULAS = [
-    "value",
-    "derivatives",
-    "units",
-    "tangent",
-    "kink",
-    "smoothed",
-    "latex",
-    "nonnegative",
-    "quadratic",
-]
+_EDGE = 1e-12  # How far inside its range a mean is kept, so that its link is finite.
+_SHORTEST_MOVE = 1e-14  # This share of θ is some fifty times its rounding error,
+_RESOLVED = 1e-13  # and this share of a slope some five hundred times.
+_UNSEEN = 2e-16  # A change smaller than this share of a slope rounds to none.
+_FORMULAS = ["value", "derivatives", "fenchel_young", "pieces", "units", "latex", "nonnegative", "quadratic"]
 _FAMILY_FORMULAS = ["expression", "mean", "curvature", "link", "conjugate", "sample", "domain", "mean_range"]
 
 
@@ -45,9 +41,9 @@ class Units:
 class Loss(ABC):
     """A convex function ℓ(θ, y) of one row's prediction θ and response y.
 
-    Only `expression` is required, and it earns the conic route. A method ``derivatives(theta, y)`` that
-    returns ℓ′ and ℓ″ earns the newton route. Methods ``mean(theta)`` and ``link(mean)`` earn predictions
-    on the scale of y, and ``scale="mean"``.
+    Only `expression` is required. cvxagg differentiates it, or finds its kinks. A method
+    ``derivatives(theta, y)`` that returns ℓ′ and ℓ″ makes fits faster, and is checked against the expression.
+    Methods ``mean(theta)`` and ``link(mean)`` earn predictions on the scale of y, and ``scale="mean"``.
     """
 
     responses = "real numbers"  # Describes `valid`, for messages.
@@ -59,11 +55,14 @@ class Loss(ABC):
 
     def __init_subclass__(cls) -> None:
         # A parent's NumPy formulas describe the parent's cvxpy expression, so the defaults return.
-        if "cumulant" in vars(cls) and cls.__bases__ != (Loss,):
+        if cls.__module__.startswith("cvxagg."):
+            return
+        definer = next(base for base in cls.__mro__ if {"cumulant", "expression"} & set(vars(base)))
+        if "cumulant" in vars(definer):
             base: type = Family
             stale = outdated(cls, "cumulant", _FORMULAS + _FAMILY_FORMULAS)
         else:
-            base, stale = Loss, outdated(cls, "expression", _FORMULAS) if "expression" in vars(cls) else []
+            base, stale = Loss, outdated(cls, "expression", _FORMULAS)
         for name in stale:
             default = owner(base, name)
             setattr(cls, name, vars(default)[name] if default else Absent())
@@ -88,7 +87,8 @@ class Loss(ABC):
 
     def value(self, theta: Array, y: Array) -> Array:
         """ℓ for each row, in numbers."""
-        values = np.asarray(self.expression(cp.Constant(theta), y).value, dtype=float)
+        with CVXPY_LOCK:
+            values = np.asarray(self.expression(cp.Constant(theta), y).value, dtype=float)
         if values.shape != np.shape(y):
             raise ValueError(f"{self.name}'s expression must have one entry for each row, and not their sum")
         return values
@@ -112,13 +112,6 @@ class Loss(ABC):
         y, draws = self.per_draw(np.asarray(y, dtype=float))
         return 2 * self.value(np.asarray(theta, dtype=float), y) * (1 if draws is None else draws)
 
-    def guess(self, y: Array, average: float) -> Array:
-        """A θ for each row that fits its response roughly. The first Newton step expands ℓ about it."""
-        low, high = self.mean_range
-        if not hasattr(self, "link"):
-            return np.zeros_like(y)
-        return self.link(np.clip((y + average) / 2, low + 1e-12, high - 1e-12))
-
     def end_slopes(self, y: Array) -> tuple[Array, Array]:
         """How fast ℓ grows as θ falls, and as θ rises, without bound. Zero marks a way to escape."""
         return y - self.mean_range[0], self.mean_range[1] - y
@@ -132,30 +125,120 @@ class Loss(ABC):
         """Units in which θ and y are of order one, for the conic route."""
         return Units(y)
 
-    def tangent(self, theta: Array, y: Array, slope: Array) -> tuple[Array, Array, bool]:
-        """For a loss with kinks: a slope near `slope`, how far below ℓ(θ) a line of that slope must pass
-        to stay under ℓ, and whether that is exact. This default searches near θ only."""
-        reach = 1 + np.abs(theta)
-        low, high = theta - reach, theta + reach
+    def centre(self, y: Array, average: float) -> float:
+        """About the best constant θ, given some of the responses and the mean of all.
 
-        def drop(t: Array) -> Array:
-            return np.nan_to_num(at_theta + slope * (t - theta) - self.value(t, y), nan=-np.inf)
-
-        at_theta = self.value(theta, y)
-        for _ in range(70):
-            left, right = (2 * low + high) / 3, (low + 2 * high) / 3
-            rises = drop(left) < drop(right)
-            low, high = np.where(rises, left, low), np.where(rises, high, right)
-        return slope, np.maximum(drop(low), 0), False
-
-
-_POWERS = np.concatenate(
-    [np.geomspace(1e-12, 0.9, 120), np.linspace(1, 30, 117), np.geomspace(31, 1e12, 120)]
-)
-_GRID = np.concatenate([-_POWERS[::-1], [0.0], _POWERS])
+        This default searches every order of magnitude, and then closes in.
+        """
+        tried = np.unique(np.concatenate([MAGNITUDES, np.quantile(y, np.linspace(0, 1, 9))]))
+        tried, y = tried[(tried > self.domain[0]) & (tried < self.domain[1])], y[:: len(y) // 100 + 1]
+        for _ in range(4):
+            totals = (
+                self.value(np.repeat(tried, len(y)), np.tile(y, len(tried)))
+                .reshape(len(tried), -1)
+                .sum(axis=1)
+            )
+            best = int(np.argmin(np.nan_to_num(totals, nan=np.inf, posinf=np.inf)))
+            found, tried = (
+                tried[best],
+                np.linspace(tried[max(best - 1, 0)], tried[min(best + 1, len(tried) - 1)], 21),
+            )
+        return float(found)
 
 
-class Family(Loss):
+class SmoothLoss(Loss):
+    """A loss with a continuous slope. Newton's method minimises it."""
+
+    @abstractmethod
+    def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
+        """ℓ′ and ℓ″ for each row."""
+
+    def guess(self, y: Array, average: float, centre: float) -> Array:
+        """A θ for each row that fits its response roughly. The first Newton step expands ℓ about it."""
+        return np.full_like(y, centre)
+
+    def fenchel_young(self, theta: Array, y: Array, slope: Array, curvature: Array, change: Array) -> Array:
+        """An upper bound on ℓ(θ) + ℓ*(u) − uθ for each row, at u = slope + change. It needs no conjugate.
+
+        That term is the integral of u − ℓ′ from θ to the point where ℓ′ = u. The slope only rises, so if it
+        has passed u after a move t, the term is at most change·t. We try twice Newton's estimate of the move.
+        If that fails, u is near or past the end of the slopes that ℓ has, and the bound is infinite.
+        """
+        move = 2 * change / curvature
+        # A very short move would compare two slopes that differ only by rounding.
+        shortest = _SHORTEST_MOVE * np.abs(theta) + _RESOLVED * np.abs(slope) / curvature
+        move = np.where(change == 0, 0.0, move + np.copysign(np.minimum(shortest, 1 + np.abs(theta)), change))
+        ahead, (low, high) = theta + move, self.domain
+        # Where the curvature is about to rise, or the domain to end, a shorter move must do.
+        ahead = np.minimum(np.maximum(ahead, (theta + low) / 2), (theta + high) / 2)
+        passed = np.sign(change) * (self.derivatives(ahead, y)[0] - slope - change) >= 0
+        return np.where(
+            passed | (np.abs(change) <= _UNSEEN * np.abs(slope)), change * (ahead - theta), np.inf
+        )
+
+
+class LinkedLoss(SmoothLoss):
+    """A smooth loss that is least where the mean that θ stands for equals y."""
+
+    @abstractmethod
+    def mean(self, theta: Array) -> Array: ...
+
+    @abstractmethod
+    def link(self, mean: Array) -> Array: ...
+
+    def guess(self, y: Array, average: float, centre: float) -> Array:
+        low, high = self.mean_range
+        between = (y + average) / 2
+        return self.link(between if self.open_range else np.clip(between, low + _EDGE, high - _EDGE))
+
+    def centre(self, y: Array, average: float) -> float:
+        return float(self.guess(np.array([average]), average, 0.0)[0])
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """ℓ(θ) = level + first·(θ − kinks₀) + Σₖ rises[k]·max(θ − kinks[k], 0), with a column for each row."""
+
+    kinks: Array
+    rises: Array
+    first: Array
+    level: Any = 0.0
+
+    def take(self, rows: Any) -> Pieces:
+        level = self.level[rows] if np.ndim(self.level) else self.level
+        return Pieces(self.kinks[:, rows], self.rises[:, rows], self.first[rows], level)
+
+    @property
+    def last(self) -> Array:
+        return self.first + self.rises.sum(axis=0)
+
+    def value(self, theta: Array) -> Array:
+        bends = (self.rises * np.maximum(theta - self.kinks, 0)).sum(axis=0)
+        return self.level + self.first * (theta - self.kinks[0]) + bends
+
+
+class PiecewiseLinear(Loss):
+    """A loss made of straight pieces. Smooth fits come near its optimum, and a linear program finishes."""
+
+    @abstractmethod
+    def pieces(self, y: Array) -> Pieces:
+        """Each row's kinks, in rising order, and its slopes."""
+
+    def value(self, theta: Array, y: Array) -> Array:
+        return self.pieces(y).value(theta)
+
+    def end_slopes(self, y: Array) -> tuple[Array, Array]:
+        pieces = self.pieces(y)
+        return -pieces.first, pieces.last
+
+    def fenchel_young(self, theta: Array, y: Array, u: Array) -> Array:
+        """ℓ(θ) + ℓ*(u) − uθ for each row. The highest line of slope u under ℓ touches it at a kink."""
+        pieces = self.pieces(y)
+        drops = [pieces.value(theta) - pieces.value(kink) - u * (theta - kink) for kink in pieces.kinks]
+        return np.where((u >= pieces.first) & (u <= pieces.last), np.max(drops, axis=0), np.inf)
+
+
+class Family(LinkedLoss):
     """An exponential family: density ∝ exp((yθ − b(θ)) / a), with mean b′(θ) and variance a·b″(θ).
 
     Its loss is the half deviance b(θ) − yθ + b*(y). Only `cumulant` is required: the other methods fall
@@ -185,19 +268,11 @@ class Family(Loss):
 
     def mean(self, theta: Array) -> Array:
         """b′(θ)."""
-        variable = cp.Variable(np.size(theta))
-        variable.value = np.ravel(theta)
-        gradient: Any = cp.sum(self.cumulant(variable)).grad[variable]
-        if gradient is None:  # cvxpy's answer outside the domain
-            return np.full(np.shape(theta), np.nan)
-        return np.reshape(gradient.toarray() if np.ndim(gradient) else gradient, np.shape(theta))
+        return differentiate(self.cumulant, theta).first
 
     def curvature(self, theta: Array) -> Array:
         """b″(θ)."""
-        step = 1e-5 * np.minimum(
-            1 + np.abs(theta), np.minimum(theta - self.domain[0], self.domain[1] - theta)
-        )
-        return np.maximum(self.mean(theta + step) - self.mean(theta - step), 0) / (2 * step)
+        return differentiate(self.cumulant, theta).second
 
     def link(self, mean: Array) -> Array:
         """The θ at which b′(θ) is `mean`."""
@@ -214,32 +289,24 @@ class Family(Loss):
         raise NotImplementedError(f"{self.name} needs a method sample(theta, rng) to be simulated")
 
     @cached_property
-    def _inside(self) -> NDArray[np.bool_]:
-        """Which points of a fixed grid lie in the cumulant's domain."""
-        variable = cp.Variable(len(_GRID))
-        variable.value = _GRID
-        if not self.cumulant(variable).is_convex() or self.cumulant(variable).shape != _GRID.shape:
+    def _domain(self) -> Interval:
+        theta = cp.Variable(2)
+        if not self.cumulant(theta).is_convex() or self.cumulant(theta).shape != theta.shape:
             raise ValueError(f"{self.name}'s cumulant must be elementwise, and convex by the DCP rules")
-        inside = np.ones(len(_GRID), dtype=bool)
-        with np.errstate(all="ignore"):
-            for condition in self.cumulant(variable).domain:
-                inside &= ~(condition.expr.value >= 0) | (np.abs(_GRID) > 30)
-        middle = np.abs(_GRID) <= 30  # Beyond that, overflow must not pass for the end of the domain.
-        inside[_GRID > 30], inside[_GRID < -30] = inside[middle][-1], inside[middle][0]
-        return inside
+        return domain_of(self.cumulant)
 
     @cached_property
     def _table(self) -> tuple[Array, Array]:
-        grid = _GRID[(self.domain[0] < _GRID) & (self.domain[1] > _GRID)]
+        low, high = self.domain
+        grid = np.unique(np.concatenate([MAGNITUDES, low + MAGNITUDES, high + MAGNITUDES]))
+        grid = grid[(low < grid) & (grid < high)]
         with np.errstate(all="ignore"):
             means = self.mean(grid)
         return grid[np.isfinite(means)], means[np.isfinite(means)]
 
     @property
     def domain(self) -> Interval:
-        ends = np.concatenate([[-np.inf], _GRID, [np.inf]])
-        inside = np.flatnonzero(self._inside)
-        return float(ends[inside[0]]), float(ends[inside[-1] + 2])
+        return self._domain
 
     @property
     def mean_range(self) -> Interval:

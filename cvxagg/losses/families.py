@@ -61,6 +61,9 @@ class Gaussian(Family):
     def value(self, theta: Array, y: Array) -> Array:
         return (theta - y) ** 2 / 2
 
+    def fenchel_young(self, theta: Array, y: Array, slope: Array, curvature: Array, change: Array) -> Array:
+        return change**2 / 2
+
     def sample(self, theta: Array, rng: np.random.Generator) -> Array:
         return rng.normal(theta, np.sqrt(self.dispersion))
 

@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
-from cvxagg.losses.base import Loss
+from cvxagg.losses.base import LinkedLoss, Loss, Pieces, PiecewiseLinear
 from cvxagg.losses.families import Bernoulli
 
 
@@ -35,7 +35,7 @@ class Logistic(_Margin, Bernoulli):
 
 
 @dataclass(frozen=True)
-class Exponential(_Margin):
+class Exponential(_Margin, LinkedLoss):
     """exp(−sθ), AdaBoost's loss. Its minimiser is half the log-odds, so predictions are 1/(1 + exp(−2θ))."""
 
     latex = r"e^{-(2y - 1)\theta}"
@@ -59,8 +59,8 @@ class Exponential(_Margin):
 
 
 @dataclass(frozen=True)
-class Hinge(_Margin):
-    """max(1 − sθ, 0). It has a kink, so it takes the conic route, and no link, so predictions are θ."""
+class Hinge(_Margin, PiecewiseLinear):
+    """max(1 − sθ, 0). It has no link, so predictions are θ."""
 
     latex = r"\max(1 - (2y - 1)\theta, 0)"
 
@@ -70,35 +70,8 @@ class Hinge(_Margin):
     def value(self, theta: Array, y: Array) -> Array:
         return np.maximum(1 - (2 * y - 1) * theta, 0)
 
-    def tangent(self, theta: Array, y: Array, slope: Array) -> tuple[Array, Array, bool]:
-        # The lines under the hinge are α(1 − sθ) for α in [0, 1].
-        sign = 2 * y - 1
-        alpha = np.clip(-sign * slope, 0, 1)
-        return -sign * alpha, self.value(theta, y) - alpha * (1 - sign * theta), True
+    def pieces(self, y: Array) -> Pieces:
+        return Pieces(2 * y[None] - 1, np.ones((1, len(y))), -y)
 
-    def kink(self, y: Array) -> Array:
-        """The θ at which each row's loss bends. On either side it is linear."""
-        return 2 * y - 1
-
-    def smoothed(self, width: float) -> Loss:
-        """A loss with derivatives that lies at most `width`·log 2 above this one."""
-        return _SoftHinge(width)
-
-
-@dataclass(frozen=True)
-class _SoftHinge(_Margin):
-    """τ·log(1 + exp((1 − sθ)/τ)), for the width τ."""
-
-    width: float
-
-    def expression(self, theta: cp.Expression, y: Array) -> cp.Expression:
-        return self.width * cp.logistic((1 - cp.multiply(2 * y - 1, theta)) / self.width)
-
-    def value(self, theta: Array, y: Array) -> Array:
-        return self.width * np.logaddexp(0, (1 - (2 * y - 1) * theta) / self.width)
-
-    def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
-        shortfall = (1 - (2 * y - 1) * theta) / self.width
-        # Far from the kink the curvature underflows, and subnormal numbers make a Hessian very slow.
-        tail = np.exp(-np.minimum(np.abs(shortfall), 40))
-        return (1 - 2 * y) * expit(shortfall), tail / (1 + tail) ** 2 / self.width
+    def centre(self, y: Array, average: float) -> float:
+        return 0.0

@@ -77,9 +77,6 @@ class _PositiveFamily(Family):
     def valid(self, y: Array) -> NDArray[np.bool_]:
         return y > 0
 
-    def guess(self, y: Array, average: float) -> Array:
-        return self.link((y + average) / 2)
-
 
 class Gamma(_PositiveFamily):
     """b(θ) = −log(−θ), θ < 0: the mean is −1/θ.

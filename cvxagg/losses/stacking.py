@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
+from scipy.special import exprel, softmax
 
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
-from cvxagg.losses.base import POSITIVE, Loss, Units, is_count, require_positive
-from cvxagg.losses.families import Bernoulli
+from cvxagg.losses.base import POSITIVE, LinkedLoss, SmoothLoss, Units, is_count, require_positive
+from cvxagg.losses.families import Bernoulli, Poisson
 from cvxagg.losses.negative_theta import NegativeBinomial
 from cvxagg.threads import in_threads
 
 
-class _LogLink(Loss):
+class _LogLink(LinkedLoss):
     """θ is the log of the mean, so any weights give a positive mean."""
 
     mean_range = POSITIVE
@@ -99,7 +99,58 @@ class NegativeBinomialLogLink(_LogLink):
 
 
 @dataclass(frozen=True)
-class LogScore(Loss):
+class Tweedie(_LogLink):
+    """The Tweedie half deviance, with μ = eᶿ and a variance in proportion to μ^power.
+
+    Parameters
+    ----------
+    power : float
+        From 1, the Poisson, to 2, the gamma. Between them y is zero or positive, as a year's claims are.
+    """
+
+    power: float = 1.5
+    latex = r"\frac{e^{(2-p)\theta} - y^{2-p}}{2-p} - y\frac{e^{(1-p)\theta} - y^{1-p}}{1-p}"
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.power <= 2:
+            raise ValueError(f"power must be from 1 to 2, not {self.power!r}")
+        vars(self).update(
+            open_range=self.power == 2,
+            responses="positive numbers" if self.power == 2 else "numbers from 0",
+        )
+
+    def expression(self, theta: cp.Expression, y: Array) -> cp.Expression:
+        if self.power in (1, 2):
+            return (Poisson() if self.power == 1 else GammaLogLink()).expression(theta, y)
+        a, b = 2 - self.power, self.power - 1
+        return cp.exp(a * theta) / a + cp.multiply(y / b, cp.exp(-b * theta)) - y**a / (a * b)
+
+    def value(self, theta: Array, y: Array) -> Array:
+        # In the log of μ/y, where the terms of first order cancel exactly.
+        a, b, zero = 2 - self.power, self.power - 1, y == 0
+        excess = theta - np.log(y + zero)
+        fitted = y**a * excess * (exprel(a * excess) - exprel(-b * excess))
+        return np.where(zero, np.exp(a * theta) / (a or 1), fitted)
+
+    def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
+        a, b = 2 - self.power, self.power - 1
+        rising, falling = np.exp(a * theta), np.where(y > 0, y * np.exp(-b * theta), 0)
+        return rising - falling, a * rising + b * falling
+
+    def valid(self, y: Array) -> NDArray[np.bool_]:
+        return y > 0 if self.power == 2 else y >= 0
+
+    def end_slopes(self, y: Array) -> tuple[Array, Array]:
+        falling = y if self.power == 1 else np.where(y > 0, np.inf, 0)
+        return falling, np.full_like(y, 1 if self.power == 2 else np.inf)
+
+    def units(self, y: Array) -> Units:
+        size = float(y.mean() or 1)
+        return Units(y / size, shift=np.log(size), factor=size ** (2 - self.power))
+
+
+@dataclass(frozen=True)
+class LogScore(SmoothLoss):
     """The log score of a mixture, −log Σⱼ wⱼpⱼ, for stacking predictive densities.
 
     F holds log pⱼ, each model's log density at each held-out observation, and y is None. A row is divided by
@@ -133,15 +184,15 @@ class LogScore(Loss):
     def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
         return -1 / theta, 1 / theta**2
 
-    def guess(self, y: Array, average: float) -> Array:
-        return np.full_like(y, 0.5)
+    def centre(self, y: Array, average: float) -> float:
+        return 0.5
 
     def end_slopes(self, y: Array) -> tuple[Array, Array]:
         return np.full_like(y, np.inf), np.zeros_like(y)
 
 
 @dataclass(frozen=True)
-class Multinomial(Loss):
+class Multinomial(SmoothLoss):
     """log Σₖ exp θₖ − θ_y, for several classes with one weight per model.
 
     F has shape (rows, models, classes), and holds log-probabilities or, with ``scale="mean"``,
@@ -172,6 +223,14 @@ class Multinomial(Loss):
         p, chosen = self.mean(np.asfortranarray(theta)), self._chosen(y, theta.shape[1])
         others = p * ~chosen
         return others - chosen * others.sum(axis=1, keepdims=True), p
+
+    def fenchel_young(self, theta: Array, y: Array, slope: Array, curvature: Array, change: Array) -> Array:
+        """The term is the divergence of p + change from p, and the χ² distance bounds that."""
+        terms = np.where(change == 0, 0.0, change**2 / curvature)
+        return np.where(change >= -curvature / 2, terms, np.inf).sum(axis=1)
+
+    def centre(self, y: Array, average: float) -> float:
+        return 0.0
 
     def mean(self, theta: Array) -> Array:
         return softmax(theta, axis=-1)

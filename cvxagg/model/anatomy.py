@@ -52,7 +52,7 @@ def mathematics(model: Model) -> str:
     lines = [
         rf"\text{{minimise}} \quad & {loss}" + r" + \pi(w)" * (model.penalty is not None),
         r"\text{subject to} \quad & "
-        + r", \;\; ".join(getattr(part, "latex", r"w \in \Lambda") for part in parts),
+        + r", \;\; ".join(getattr(part, "latex", None) or r"w \in \Lambda" for part in parts),
         rf"\text{{where}} \quad & \theta_i = {theta}",
     ]
     if model.family.latex:
@@ -81,7 +81,7 @@ def _cone_sizes(program: ConeProgram) -> dict[str, int]:
     sizes |= {f"semidefinite cones of side {k}": count for k, count in Counter(cones.semidefinite).items()}
     sizes |= {
         "exponential cones": cones.exponential,
-        "power cones": len(cones.power) + len(cones.general_power),
+        "power cones": len(cones.power),
     }
     return sizes | {"entries of the constraint matrix": program.A.nnz}
 
@@ -107,7 +107,7 @@ def describe(model: Model) -> Anatomy:
             for line, atom in enumerate(_atoms(expression))
         ]
         whole = _cone_sizes(compile_problem(problem, [w]))
-    step = _cone_sizes(program.region.form())
+    step = _cone_sizes(program.region.form)
     counts = [[kind, count, step.get(kind, 0)] for kind, count in whole.items() if count]
     return Anatomy(
         Table(repr(model), ["part", "expression", "curvature", "sign"], rows),

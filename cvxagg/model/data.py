@@ -25,8 +25,9 @@ from cvxagg.losses import (
 )
 from cvxagg.model import scales
 from cvxagg.model.twins import find_twins
+from cvxagg.routes.program import can_compress
 from cvxagg.rows.blocks import Rows
-from cvxagg.rows.passes import column_squares
+from cvxagg.rows.passes import column_squares, moments
 
 _LARGE = 2**24  # With more entries than this, F is converted a block at a time and never as a whole.
 _SMALL = 2**17  # With fewer entries than this, F stays in cache and is not cut into blocks.
@@ -96,6 +97,11 @@ class Data:
             [self.rows] if self.population is None else [self.rows, self.population], self.sizes
         )
 
+    @cached_property
+    def moments(self) -> Array | None:
+        """The Gram matrix of [1, F, y], where least squares is better off with that than with the rows."""
+        return moments(self.rows) if self.population is None and can_compress(self.rows, self.loss) else None
+
     @property
     def for_predictor(self) -> dict[str, Any]:
         """The fields of a `Predictor` that make it read new rows as these were read."""
@@ -130,6 +136,18 @@ class Data:
         self.refuse_changes()
         weight = None if self.sample_weight is None else self.sample_weight[chosen]
         return replace(self, rows=self.rows.take(chosen), sample_weight=weight, fingerprints=())
+
+    def with_sample_weight(self, weight: Array) -> "Data":
+        """The same rows with other weights. A row that was dropped for a gap stays dropped."""
+        weight, old = weight / weight.max(), self.sample_weight
+        if self.gaps.dropped and old is not None:
+            weight = weight * (old > 0)
+        draws = self.loss.per_draw(self.rows.y)[1]
+        return replace(
+            self,
+            rows=replace(self.rows, weight=weight if draws is None else weight * draws),
+            sample_weight=weight,
+        )
 
     def with_responses(self, y: Any) -> "Data":
         """The same dictionary with other responses."""
@@ -238,7 +256,13 @@ def read_dictionary(
     if type(F) in (np.ndarray, np.memmap) and F.ndim == 2 and F.size > _LARGE and F.dtype.kind in "biuf":
         table, names = np.asarray(F), None
     elif type(F) is not np.ndarray and sp.issparse(F):
-        if F.ndim != 2 or 0 in F.shape or F.dtype.kind not in "biuf" or loss.vector or hasattr(loss, "split"):
+        if (
+            F.ndim != 2
+            or 0 in F.shape
+            or F.dtype.kind not in "biuf"
+            or loss.vector
+            or isinstance(loss, LogScore)
+        ):
             raise ValueError(f"{loss.name} cannot take a sparse {what} of shape {F.shape} and type {F.dtype}")
         # SciPy sorts and merges stored entries in place, and would do so in the user's own arrays.
         untidy = F.format == "csc" and not F.has_canonical_format

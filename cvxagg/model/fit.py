@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cvxagg.geometry.base import ConvexSet, FunctionSet
-from cvxagg.inputs import Array
+from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
 from cvxagg.model.data import ChangedError
 from cvxagg.model.predictor import Predictor
-from cvxagg.routes.outcome import Event
+from cvxagg.model.twins import share_evenly
+from cvxagg.routes.certificate import Solution
+from cvxagg.routes.outcome import Event, Status, Trace
+from cvxagg.routes.region import Region
+from cvxagg.rows.passes import Order, expand
 from cvxagg.tables import Table
 
 if TYPE_CHECKING:
@@ -19,7 +24,8 @@ if TYPE_CHECKING:
 
     from cvxagg.model.model import Model
 
-_MOST_ROWS = 40
+_MOST_ROWS = 40  # Of a summary.
+_MOST_TWINS = 5  # Groups of identical columns that a summary names.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +42,8 @@ class Fit(Predictor):
     gap : float
         How far above the optimum the objective can be.
     proof : bool
-        Whether `gap` is a proven bound. Otherwise it is what a quadratic model of the loss still promises.
+        Whether `gap` is a proven bound. It always is, unless the loss is your own and neither smooth nor
+        piecewise linear. Then it is the solver's estimate.
     converged : bool
         False only for the fit that a `ConvergenceError` carries.
     gradient : ndarray of shape (M,)
@@ -138,3 +145,60 @@ class Fit(Predictor):
             for part in parts
         )
         return state if ours and self.penalty is None else state | {"constraint": None}
+
+
+def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -> Fit:
+    data, point, certificate = model.data, solution.point, solution.certificate
+    w = share_evenly(point.w, data.twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
+    notes = data.notes
+    for group in data.twins[:_MOST_TWINS]:
+        columns = listed([data.names[j] for j in group] if data.names else group)
+        split = (
+            "the set or the penalty decides their split"
+            if np.ptp(w[group])
+            else "they share their weight evenly"
+        )
+        notes.append(f"Columns {columns} are identical (duplicates): {split}.")
+    if len(data.twins) > _MOST_TWINS:
+        notes.append(f"There are {len(data.twins) - _MOST_TWINS:,} more groups of identical columns.")
+    loss = point.objective - point.penalty
+    if data.population is not None or not abs(loss) < np.inf:
+        loss = expand(data.rows, data.loss, w, point.intercept, Order.VALUE).value / data.total
+    return Fit(
+        w,
+        float(point.intercept),
+        model.family,
+        **data.for_predictor,
+        objective=float(point.objective),
+        gap=float(certificate.gap),
+        proof=certificate.dual is not None,
+        converged=solution.solved,
+        gradient=solution.gradient,
+        route=solution.route,
+        solver=solution.solver,
+        seconds=trace.seconds,
+        history=tuple(trace.events),
+        notes=tuple(notes),
+        title=repr(model),
+        mean_deviance=float(2 * loss),
+        constraint=copy.copy(model.constraint),
+        penalty=model.penalty,
+        checksum=region.checksum(),
+        model=model,
+    )
+
+
+def failure_message(solution: Solution, wanted: float, smooth: bool) -> str:
+    certificate = solution.certificate
+    other = f'method="{"conic" if solution.route == "newton" else "newton"}", ' * smooth
+    advice = f"Try {other}another solver, a larger tol, a smaller set, or columns of similar size"
+    gap = (
+        f"{'at most' if certificate.dual else 'about'} {certificate.gap:.1e}"
+        if certificate.gap < np.inf
+        else "unknown"
+    )
+    return (
+        f"the fit did not converge: {solution.failure}. The gap is {gap}, and {wanted:.1e} was wanted. "
+        f"{'Raise or remove that limit' if certificate.status is Status.USER_LIMIT else advice}. "
+        "The unfinished fit is this error's attribute `fit`"
+    )

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
-from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array, refuse_rows
-from cvxagg.model.follow import follow
 from cvxagg.model.model import Model
+from cvxagg.model.path import Variant, follow
 from cvxagg.progress import track
 
 
@@ -39,7 +38,7 @@ class HeldOut:
 
 def held_out_deviance(
     model: Model,
-    constraints: Sequence[SetLike],
+    constraints: Sequence[Variant],
     cv: Any = 5,
     n_jobs: int | None = None,
     seed: int = 0,
@@ -80,7 +79,7 @@ def _folds(model: Model, cv: Any, seed: int) -> list[tuple[np.ndarray, np.ndarra
 
 def _fold(
     model: Model,
-    constraints: Sequence[SetLike],
+    constraints: Sequence[Variant],
     values: Sequence[float] | None,
     train: np.ndarray,
     test: np.ndarray,
@@ -88,7 +87,9 @@ def _fold(
 ) -> tuple[Array, Array]:
     training, held_out, weight = model.take(train), model.take(test), model.data.sample_weight
     deviances = np.full((len(constraints), len(test)), np.inf)
-    for position, fit in enumerate(follow(training, constraints, values, options)):
+    for position, fit in enumerate(
+        follow(training, constraints, values or [0.0] * len(constraints), options)
+    ):
         if not isinstance(fit, Exception):
             deviances[position] = held_out.row_deviances(fit)[0]
     return deviances, np.ones(len(test)) if weight is None else weight[test]

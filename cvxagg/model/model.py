@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
-from cvxagg.errors import ConvergenceError
+from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
 from cvxagg.geometry import SetLike, Simplex, as_set
-from cvxagg.inputs import Array, as_vector, refuse_reordered
+from cvxagg.inputs import Array, as_floats, as_sample_weight, as_vector, refuse_reordered
 from cvxagg.lazy import cp
-from cvxagg.losses import Loss, as_loss
+from cvxagg.losses import LogScore, Loss, as_loss
 from cvxagg.model.anatomy import Anatomy, describe, mathematics
 from cvxagg.model.data import Data, Options, read_data
-from cvxagg.model.fit import Fit
-from cvxagg.model.report import failure_message, make_fit
+from cvxagg.model.fit import Fit, failure_message, make_fit
+from cvxagg.model.many import Fits
 from cvxagg.model.scales import FLOOR
-from cvxagg.routes.dispatch import solve
-from cvxagg.routes.outcome import Event, Outcome
-from cvxagg.routes.program import Program, known_design, make_program
+from cvxagg.routes.certificate import Solution
+from cvxagg.routes.dispatch import lower_bound, solve
+from cvxagg.routes.outcome import Event, Trace
+from cvxagg.routes.program import Program, compressed, known_design, make_program
 from cvxagg.routes.region import Penalty, Region
 from cvxagg.routes.textbook import textbook
+from cvxagg.routes.working_set import Warm
 from cvxagg.rows.passes import Order, column_losses
 from cvxagg.solvers.backends import choose_solver
+
+_MIXTURE = 1 + 1e-6  # The most that the weights of a mixture may sum to, allowing for a solver's error.
 
 
 @dataclass(frozen=True)
@@ -113,41 +117,68 @@ class Model:
 
     def _use(self, constraint: SetLike) -> None:
         self.constraint = as_set(constraint)
+        self._region = self._current_region()
+
+    def _current_region(self) -> Region:
+        """The set and the penalty as they are now. Their fields and Parameters may change between solves."""
         for part in self.constraint.parts() if self.names else ():
             for field, value in part.get_params(deep=False).items():
                 refuse_reordered(value, f"{type(part).__name__}'s {field}", self.names)
-        self._region = Region(self.constraint, self.penalty, self.shape[1])
-        self._region.validate()
-        self._region_is_current = True
+        region = Region(self.constraint, self.penalty, self.shape[1])
+        region.validate()
+        return region
 
     def _derived(self, data: Data | None = None) -> Model:
         model = copy.copy(self)
-        model.data, model._seconds, model._region_is_current = data or self.data, 0.0, True
-        for name in ("_optimum",) if data is None else ("_optimum", "_program"):
+        model.data, model._seconds = data or self.data, 0.0
+        for name in ("_optimum",) if data is None else ("_optimum", "_measured"):
             model.__dict__.pop(name, None)
         return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_optimum", "_measured")}
+
+    def __copy__(self) -> Model:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns."""
         return self.data.rows.shape
 
+    @property
+    def F(self) -> Any:
+        """The dictionary as it is mixed: on θ's scale, and with the columns last."""
+        return replace(self.data.rows, weight=None).ready().F
+
+    @property
+    def y(self) -> Array:
+        """The responses as the loss takes them: per trial, and with classes numbered from 0."""
+        return np.asarray(self.data.rows.y)
+
     @cached_property
-    def _program(self) -> Program:
+    def _measured(self) -> Program:
         data = self.data
-        program = make_program(data.rows, data.loss, self._region, self.intercept, data.sizes, data.total)
-        program = replace(program, names=data.names)
+        program = make_program(
+            data.rows, data.loss, self._region, self.intercept, data.sizes, data.total, data.names
+        )
         return program if data.population is None else known_design(program, data.population)
 
     @property
     def program(self) -> Program:
-        """The problem as the routes see it."""
-        return replace(self._program, region=self._region)
+        """The problem as the routes see it, with the set and the penalty as they are now."""
+        return replace(self._measured, region=self._current_region())
 
     def with_constraint(self, constraint: SetLike) -> Model:
         """The same data over another set."""
-        self._program  # noqa: B018 (measured once, for every set)
+        return self._variant(constraint, self.penalty)
+
+    def _variant(self, constraint: SetLike, penalty: Penalty | None) -> Model:
+        self._measured  # noqa: B018 (measured once, for every set)
         model = self._derived()
+        model.penalty = penalty
         model._use(constraint)
         return model
 
@@ -184,7 +215,10 @@ class Model:
         solver: str | None = None,
         solver_options: Mapping[str, Any] | None = None,
         tol: float = 1e-8,
-        start: Fit | None = None,
+        start: Any = None,
+        *,
+        callback: Callable[[Event], Any] | None = None,
+        time_limit: float | None = None,
     ) -> Fit:
         """Find the optimum.
 
@@ -192,69 +226,140 @@ class Model:
         ----------
         method : {"auto", "newton", "conic"}
         solver : str, optional
-            "CLARABEL", "SCS" or another installed cvxpy solver. Unset, a set's closed forms may replace it.
+            "CLARABEL", "SCS" or another installed cvxpy solver. Unset, the set's structure picks the method.
         solver_options : dict, optional
             In the solver's own names.
         tol : float
             The gap to reach, as a share of the constant model's half deviance.
-        start : Fit, optional
-            An earlier fit with the same columns, to start from.
+        start : Fit or array of shape (M,), optional
+            An earlier fit with the same columns, or weights, to start from. They need not lie in the set.
+        callback : callable, optional
+            Called with each `Event` of the history as it happens. If it returns True, the fit is stopped.
+        time_limit : float, optional
+            In seconds. It is looked at between steps. A fit that is stopped raises ConvergenceError.
 
         Raises
         ------
         InfeasibleError, NoOptimumError, ConvergenceError
         """
         self.data.refuse_changes()
-        return self._solve(method, solver, solver_options, tol, start)
+        if time_limit is not None and not time_limit >= 0:
+            raise ValueError(f"time_limit must be a number of seconds, not {time_limit!r}")
+        watch = {"callback": callback, "time_limit": np.inf if time_limit is None else time_limit}
+        return self._solve(
+            self._current_region(), self._warm(start), method, solver, solver_options, tol, **watch
+        )[0]
+
+    def _warm(self, start: Any) -> Warm | None:
+        if start is None:
+            return None
+        weights = start.weights if isinstance(start, Fit) else as_floats(start, "start")
+        if weights.shape != self.shape[1:]:
+            raise ValueError(f"start has {weights.size} weights, but F has {self.shape[1]} columns")
+        if isinstance(start, Fit):
+            return Warm(weights, start.intercept * self.intercept)
+        refuse_reordered(start, "start", self.names)
+        return Warm(as_vector(weights, "start", self.shape[1]).copy(), 0.0)
 
     def _solve(
         self,
+        region: Region,
+        warm: Warm | None = None,
         method: str = "auto",
         solver: str | None = None,
         solver_options: Mapping[str, Any] | None = None,
         tol: float = 1e-8,
-        start: Fit | None = None,
-    ) -> Fit:
-        """`solve`, for a caller that knows F to be as it was read."""
-        began = time.perf_counter() - self.__dict__.pop("_seconds", 0.0)
-        if not self._region_is_current:  # The set's parameters may have changed since it was compiled.
-            self._region = Region(self.constraint, self.penalty, self.shape[1])
-        self._region_is_current = False
-        warm = None
-        if start is not None:
-            if not isinstance(start, Fit):
-                raise ValueError(f"start must be an earlier Fit, not {type(start).__name__}")
-            if len(start.weights) != self.shape[1]:
-                raise ValueError(f"start has {len(start.weights)} weights, but F has {self.shape[1]} columns")
-            warm = Outcome(
-                start.weights, start.intercept * self.intercept, 0.0, start.gradient, 0.0, False, ""
-            )
-        history: list[Event] = []
-        outcome = solve(self.program, history, method, choose_solver(solver, solver_options), tol, warm)
-        if hasattr(self.family, "split") and not outcome.failure and outcome.w.sum() > 1 + 1e-6:
+        **watch: Any,
+    ) -> tuple[Fit, Solution]:
+        """`solve`, for a caller that knows F to be as it was read, and `region` to be current."""
+        began, program = time.perf_counter() - vars(self).pop("_seconds", 0.0), self._measured
+        program = program if program.region is region else replace(program, region=region)
+        trace = Trace(self.shape[1], [], began, prove=partial(self._lower_bound, program), **watch)
+        if self.data.moments is not None and method != "conic":
+            program = compressed(program, self.data.moments)
+        solution = solve(program, trace, method, choose_solver(solver, solver_options), tol, warm)
+        if isinstance(self.family, LogScore) and solution.solved and solution.point.w.sum() > _MIXTURE:
             raise ValueError(
                 f"the log score is for mixtures, but {self.constraint} lets the weights sum to more than 1"
             )
-        fit = make_fit(self, outcome, history, began)
-        if outcome.failure:
-            smooth = hasattr(self.family, "derivatives")
-            raise ConvergenceError(failure_message(outcome, tol * self.program.null, smooth), fit)
-        return fit
+        fit = make_fit(self, region, solution, trace)
+        if not solution.solved:
+            raise ConvergenceError(failure_message(solution, tol * program.null, program.smooth), fit)
+        return fit, solution
 
-    @cached_property
-    def _optimum(self) -> Fit:
-        return self.solve()
+    def _lower_bound(self, program: Program, w: Array, intercept: float) -> float:
+        self.data.refuse_changes()
+        return lower_bound(program, w, intercept)
 
-    def check(self, weights: Any, intercept: float | None = None, *, best: Fit | None = None) -> Check:
-        """Judge weights from any source against this model's optimum: `best`, or else one found once."""
+    def solve_many(
+        self,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        tol: float = 1e-8,
+        errors: Literal["raise", "nan"] = "raise",
+    ) -> Fits:
+        """Fit the same dictionary and set many times, as a simulation or a bootstrap does.
+
+        Parameters
+        ----------
+        y, sample_weight : array of shape (K, n), optional
+            A row for each fit. Each replaces the model's own.
+        tol : float
+        errors : {"raise", "nan"}
+            Whether a fit that has no answer raises its error, or gives NaN.
+
+        Returns
+        -------
+        Fits
+        """
+        self.data.refuse_changes()
+        region, count, found = self._current_region(), len(y if sample_weight is None else sample_weight), []
+        for k in range(count):
+            data = self.data if y is None else self.data.with_responses(y[k])
+            if sample_weight is not None:
+                data = data.with_sample_weight(as_sample_weight(sample_weight[k], self.shape[0]))
+            try:
+                fit = self._derived(data)._solve(region, tol=tol)[0]
+                found.append([*fit.weights, fit.intercept, fit.objective, fit.gap])
+            except (InfeasibleError, NoOptimumError, ConvergenceError) as error:
+                if errors == "raise":
+                    error.add_note(f"This happened in fit {k} (counting from 0).")
+                    raise
+                found.append([np.nan] * (self.shape[1] + 3))
+        table = np.array(found)
+        return Fits(table[:, :-3], *table[:, -3:].T)
+
+    def _evaluate(self, program: Program, weights: Any, intercept: float, order: Order) -> Any:
         self.data.refuse_changes()
         refuse_reordered(weights, "weights", self.names)
+        return program.evaluate(as_vector(weights, "weights", self.shape[1]), float(intercept), order)
+
+    def objective(self, weights: Any, intercept: float = 0.0) -> float:
+        """The mean half deviance plus the penalty, whether or not the weights are in the set."""
+        program = self._measured if self.penalty is None else self.program
+        return float(self._evaluate(program, weights, intercept, Order.VALUE).objective)
+
+    def gradient(self, weights: Any, intercept: float = 0.0) -> Array:
+        """The gradient of the mean loss in the weights, without the penalty. It is NaN outside the domain."""
+        program = self._measured
+        if not program.smooth:
+            raise ValueError(f"{self.family.name} has kinks, so it has no gradient")
+        sums = self._evaluate(program, weights, intercept, Order.GRADIENT).sums
+        return np.full(self.shape[1], np.nan) if sums.gradient is None else program.gradient(sums)
+
+    def check(self, weights: Any, intercept: float | None = None, *, best: Fit | None = None) -> Check:
+        """Judge weights from any source against this model's optimum: `best`, or else one found for them."""
         if self.intercept and intercept is None:
             raise ValueError("this model has an intercept, so check needs one")
-        w, best = as_vector(weights, "weights", self.shape[1]), best or self._optimum
-        objective = self.program.evaluate(w, float(intercept or 0), Order.VALUE).objective
-        gap = max(objective - best.objective + best.gap, 0.0)
-        return Check(objective, gap, best.proof, self._region.violation(w))
+        program = self.program
+        point = self._evaluate(program, weights, intercept or 0, Order.VALUE)
+        if best is None:  # The optimum is kept for as long as the set and the penalty stay as they are.
+            best = vars(self).get("_optimum")
+            if best is None or best.checksum != program.region.checksum():
+                best = vars(self)["_optimum"] = self._solve(program.region)[0]
+        gap = max(point.objective - best.objective + best.gap, 0.0)
+        return Check(point.objective, gap, best.proof, program.region.violation(point.w))
 
     def column_deviances(self) -> Array:
         """The mean deviance of each column used alone as θ, with the offset but no intercept."""
@@ -330,4 +435,5 @@ def aggregate(
         missing=missing,
         floor=floor,
     )
-    return model._solve(method, solver, solver_options, tol)  # F cannot have changed since it was read.
+    # Neither F nor the set can have changed since they were read.
+    return model._solve(model._region, None, method, solver, solver_options, tol)[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
-from cvxagg.geometry import ConvexSet, SetLike
+from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array, as_floats
 from cvxagg.lazy import cp
 from cvxagg.model.fit import Fit
-from cvxagg.model.follow import follow
 from cvxagg.model.model import Model
 from cvxagg.progress import track
+from cvxagg.routes.continuation import Continuation
+from cvxagg.routes.region import Penalty
 from cvxagg.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Variant = tuple[SetLike, Penalty | None]  # A set and a penalty.
 
 _RADII = np.geomspace(1e-2, 1e4, 101)  # The default radii, as multiples of a natural one.
 
@@ -99,7 +102,7 @@ def path(model: Model, values: ArrayLike | None = None, parameter: Any = "radius
         They are visited in the order given; from small sets to large is fastest. By default radii that grow
         by 15%, from nearly zero until the set no longer binds or 99% of the deviance is explained.
     parameter : str, cvxpy Parameter or callable, default "radius"
-        A field of the set, a scalar Parameter in its constraints, or a function from a value to a set.
+        A field of the set, a scalar Parameter in it or in the penalty, or a function from a value to a set.
     **options
         As for `Model.solve`.
 
@@ -143,34 +146,61 @@ def checked_values(values: ArrayLike, name: str) -> Array:
     return array
 
 
-def family_of_sets(model: Model, parameter: Any) -> tuple[str, Callable[[float], SetLike]]:
-    """The parameter's name, and the function from its value to a new set."""
-    constraint = model.constraint
+def family_of_sets(model: Model, parameter: Any) -> tuple[str, Callable[[float], Variant]]:
+    """The parameter's name, and the function from its value to a new set and penalty."""
+    constraint, penalty = model.constraint, model.penalty
     if isinstance(parameter, str):
-        return parameter, lambda value: copy.deepcopy(constraint).set_params(**{parameter: value})
+        return parameter, lambda value: (copy.copy(constraint).set_params(**{parameter: value}), penalty)
     if callable(parameter):
-        return "parameter", parameter
+        return "parameter", lambda value: (parameter(value), penalty)
     if not isinstance(parameter, cp.Parameter) or parameter.size != 1:
         raise ValueError(
-            "parameter must be a field of the set, a scalar cvxpy Parameter in it, or a function from a "
-            f"value to a set, not {parameter!r}"
+            "parameter must be a field of the set, a scalar cvxpy Parameter in it or in the penalty, or a "
+            f"function from a value to a set, not {parameter!r}"
         )
-    used = (found for item in constraint(cp.Variable(model.shape[1])) for found in item.parameters())
-    if not any(found is parameter for found in used):
-        raise ValueError(f"the parameter {parameter.name()} does not occur in {constraint}")
+    w = cp.Variable(model.shape[1])
+    parts = constraint(w), [cp.Expression.cast_to_const(penalty(w))] if penalty else []
+    in_set, in_penalty = (
+        any(found is parameter for item in part for found in item.parameters()) for part in parts
+    )
+    if not (in_set or in_penalty):
+        raise ValueError(
+            f"the parameter {parameter.name()} does not occur in {constraint}"
+            + " or in the penalty" * bool(penalty)
+        )
     name = "parameter" if parameter.name() == f"param{parameter.id}" else parameter.name()
-    return name, lambda value: partial(_pinned, constraint, parameter, value)
+    return name, lambda value: (
+        partial(_pinned, constraint, parameter, value) if in_set else constraint,
+        partial(_pinned, penalty, parameter, value) if in_penalty else penalty,
+    )
 
 
-def _pinned(
-    constraint: ConvexSet, parameter: cp.Parameter, value: float, w: cp.Variable
-) -> list[cp.Constraint]:
-    """The constraints with a constant in place of the Parameter, so that each fit keeps its own set."""
-    constant = {id(parameter): cp.Constant(np.full(parameter.shape, value))}
-    return [item.tree_copy(constant) for item in constraint(w)]
+def _pinned(function: Any, parameter: cp.Parameter, value: float, w: cp.Variable) -> Any:
+    """The constraints or the penalty with the Parameter made constant, so that each fit keeps its own."""
+    constant, built = {id(parameter): cp.Constant(np.full(parameter.shape, value))}, function(w)
+    return (
+        [item.tree_copy(constant) for item in built] if isinstance(built, list) else built.tree_copy(constant)
+    )
 
 
-def _default_radii(model: Model, name: str, sets: Callable[[float], SetLike]) -> tuple[Fit, Array]:
+def follow(
+    model: Model, variants: Sequence[Variant], values: Sequence[float], options: dict[str, Any]
+) -> Iterator[Fit | InfeasibleError | NoOptimumError]:
+    """For each set and penalty, the fit or the reason why there is none. `values` place them along a line."""
+    model.data.refuse_changes()
+    line = Continuation()
+    for value, variant in zip(values, variants, strict=True):
+        try:
+            here = model._variant(*variant)
+            fit, solution = here._solve(here._region, line.start(value), **options)
+        except (InfeasibleError, NoOptimumError) as error:
+            yield error
+        else:
+            line.remember(value, solution)
+            yield fit
+
+
+def _default_radii(model: Model, name: str, sets: Callable[[float], Variant]) -> tuple[Fit, Array]:
     """The fit at radius zero, and radii around the one at which its tangent would reach a perfect fit."""
     refusal = ValueError(
         f"pass the values of {name}: defaults exist only for a radius that can start at zero"
@@ -178,10 +208,10 @@ def _default_radii(model: Model, name: str, sets: Callable[[float], SetLike]) ->
     if not name.endswith("radius"):
         raise refusal
     try:
-        origin = model.with_constraint(sets(0.0)).solve()
+        origin = model._variant(*sets(0.0)).solve()
     except InfeasibleError:
         raise refusal from None
-    unit = model.with_constraint(sets(1.0)).program
+    unit = model._variant(*sets(1.0)).program
     slope = unit.region.support(-origin.gradient) + origin.gradient @ origin.weights
     if slope == np.inf:
         raise refusal
@@ -189,7 +219,7 @@ def _default_radii(model: Model, name: str, sets: Callable[[float], SetLike]) ->
 
 
 def _fits(
-    model: Model, name: str, sets: Callable[[float], SetLike], values: Array, options: dict[str, Any]
+    model: Model, name: str, sets: Callable[[float], Variant], values: Array, options: dict[str, Any]
 ) -> Iterator[Fit]:
     numbers = values.tolist()
     fits = follow(model, [sets(value) for value in numbers], numbers, options)

@@ -1,1 +1,1 @@
-"""The routes to the optimum: the textbook problem, the Newton loop, and the certificate that judges both."""
+"""The ways to the optimum, and the one certificate that judges them. docs/routes.md explains the method."""

@@ -1,66 +1,249 @@
-"""How far above the optimum a point can be, worked out from the data and never from a solver's status."""
+"""The one judge of success: a dual point bounds the optimum from below.
+
+Write ℓ* for the conjugate of a row's loss. For any u with an entry per row, summing to zero if there is an
+intercept, and g = Fᵀu/n, weak duality gives
+
+    objective − optimum ≤ mean [ℓ(θ) + ℓ*(u) − uθ] + [g·w + π(w) − min over the set of (g·v + π(v))].
+
+Both brackets are at least zero, so nothing large cancels. On an unbounded set the second is finite only if g
+meets linear conditions exactly. They are checked to `BACKWARD_ERROR`, and never assumed because a step was
+solved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cvxagg.inputs import Array
-from cvxagg.routes.program import EPSILON, Point, Program
-from cvxagg.routes.quadratic import Quadratic
+from cvxagg.routes import settings
+from cvxagg.routes.hessian import Hessian, gradient_terms
+from cvxagg.routes.outcome import Status
+from cvxagg.routes.program import Point, Program
+from cvxagg.routes.region import Region
+from cvxagg.routes.settings import BACKWARD_ERROR, ROUNDING
+from cvxagg.routes.subproblem.base import Multipliers, Step
+from cvxagg.rows.passes import Location, dual_sums, row_slopes
+from cvxagg.solvers.barriers import Barrier
 
 
-def acceptable(program: Program, point: Point, tol: float) -> float:
-    """The largest gap that counts as converged once no more progress is possible.
+@dataclass(frozen=True)
+class DualPoint:
+    """What the certificate needs to know of u, and the set's multipliers that go with it."""
 
-    That is `tol` times the constant model's half deviance, unless the objective is too large, or θ is too
-    coarsely rounded, for so small a difference to be resolved.
+    fenchel_young: float  # The first bracket.
+    gradient: Array  # g, with any linear term of the objective.
+    terms: Array  # The size of the terms that were summed into g.
+    imbalance: float = 0.0  # The mean of u, as a share of the mean of |u|.
+    multipliers: Multipliers | None = None
+    # How u is made: given row by row (with no entries if it is zero), or as ℓ′ plus the change that a Hessian
+    # predicts for some moves.
+    given: Array | None = None
+    moves: tuple[Location, ...] = ()
+    curvature_at: Location | None = None
+
+    @property
+    def is_zero(self) -> bool:
+        return self.given is not None and not len(self.given)
+
+    def slopes(self, program: Program, point: Point) -> Array:
+        """Each row's weight times its u."""
+        if self.given is not None:
+            return np.zeros(program.rows.F.shape[:-1]) if self.is_zero else self.given
+        here = point.w, point.intercept
+        return row_slopes(program.rows, program.loss, here, self.curvature_at, list(self.moves))
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """The verdict on a point. `gap` is proven if there is a `dual` point, and is otherwise an estimate."""
+
+    status: Status
+    gap: float = np.inf
+    dual: DualPoint | None = None
+
+
+def certify(
+    program: Program,
+    point: Point,
+    duals: Iterable[DualPoint],
+    tol: float,
+    *,
+    final: bool = False,
+    estimate: float = np.inf,
+) -> Certificate:
+    """Try the dual points in turn, until one proves a gap below `tol` times the constant model's loss.
+
+    A gap that is only rounding will do too. If the point is `final`, so will `tol` times its own objective.
+    An `estimate` counts only for a user's loss
+    that is neither smooth nor piecewise linear, since no dual point can be had for it.
     """
-    size = max(program.null, abs(point.objective))
-    return max(tol * size, min(program.rounding(point)[1], 1e-5 * size))
-
-
-def _at_most_the_objective(program: Program, point: Point, gap: float) -> float:
-    plain = program.loss.nonnegative and program.region.penalty is None and program.linear is None
-    return min(gap, max(point.objective, 0.0)) if plain else gap
-
-
-def is_exact_fit(program: Program, point: Point) -> bool:
-    """Whether the loss is zero to rounding. Its gradient is then all noise, and so is any step."""
-    if not point.on_face or program.saturated(point):
-        return False
-    return _at_most_the_objective(program, point, np.inf) <= min(
-        program.rounding(point)[1], 1e-20 * program.null
+    if not point.objective < np.inf:
+        return Certificate(Status.UNPROVEN)
+    size, (coarseness, rounding) = max(program.null, abs(point.objective)), program.rounding(point)
+    wanted = max(
+        tol * (size if final else program.null),
+        min(coarseness if final else rounding, settings.LOOSEST_GAP * size) * bool(tol),
     )
+    gap, best = estimate, None
+    for dual in _with_zero(program, point, duals, wanted):
+        if (bound := duality_gap(program, point, dual)) < gap or (best is None and bound <= wanted):
+            gap, best = bound, dual
+        if best is not None and gap <= wanted:
+            break
+    structure = program.region.structure
+    if point.outside or not gap <= wanted or (structure is not None and not structure.contains(point.w)):
+        return Certificate(Status.UNPROVEN, gap, best)
+    if coarseness > settings.LOST * size:
+        return Certificate(Status.LOST_DIGITS)
+    program.verify(point.w, point.intercept)
+    return Certificate(Status.SOLVED, gap, best)
 
 
-def is_lost(program: Program, point: Point) -> bool:
-    """Whether weights so large cancel that θ and the objective have hardly any digits left."""
-    coarse = EPSILON * float(np.abs(point.w) @ program.scales) > 1e-4 * program.unit
-    return coarse and program.rounding(point)[0] > 1e-3 * max(program.null, abs(point.objective))
+def _with_zero(
+    program: Program, point: Point, duals: Iterable[DualPoint], wanted: float
+) -> Iterator[DualPoint]:
+    """The dual points, after u = 0 if the fit is all but exact. A loss that is never negative allows that."""
+    loss = point.sums.value / program.total
+    if program.loss.nonnegative and program.linear is None and loss <= wanted:
+        zero = np.zeros(len(point.w))
+        yield DualPoint(max(loss, 0.0), zero, zero, given=zero[:0])
+    yield from duals
 
 
-def proven_gap(program: Program, point: Point, model: Quadratic, tol: float) -> float:
-    """A convex loss lies above its tangent, so the tangent's minimum over the set is below the optimum.
-
-    The model's gradient is the one that results once the intercept has been minimised out.
-    """
-    gap = program.region.linear_gap(
-        model.gradient, point.w, point.penalty, program.natural, tol * program.null
+def duality_gap(program: Program, point: Point, dual: DualPoint) -> float:
+    """The sum of the two brackets, or infinity if the dual point is not feasible."""
+    if (program.intercept and not abs(dual.imbalance) <= BACKWARD_ERROR) or not dual.fenchel_young < np.inf:
+        return np.inf
+    # With a loss that is never negative, no optimum has a larger penalty than this point's whole objective.
+    ceiling = point.objective if program.loss.nonnegative and program.linear is None else np.inf
+    region, w, noise = program.region, point.w, BACKWARD_ERROR * dual.terms
+    if dual.multipliers is not None and dual.multipliers.z is not None:
+        rest = _conic_gap(program, point, dual.gradient, noise, dual.multipliers)
+    elif region.structure is not None:
+        rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
+    else:
+        rest = 0.0 if region.penalty is None and not dual.gradient.any() else np.inf
+    gap = (
+        dual.fenchel_young + rest + ROUNDING * (float(np.abs(dual.gradient) @ np.abs(w)) + abs(point.penalty))
     )
-    return _at_most_the_objective(program, point, gap + 2 * model.bonus)
+    # No point of the set is below the bound, so one that is by more than rounding lies outside it.
+    below = (
+        -settings.FEASIBLE * max(program.null, abs(point.objective)) - program.rounding(point)[0]
+        if gap < 0
+        else 0
+    )
+    return max(float(gap), 0.0) if below <= gap < np.inf else np.inf
 
 
-def dual_gap(program: Program, point: Point, slopes: Array) -> tuple[float, bool, Array, Array]:
-    """For a loss with kinks: the gap, whether it is proven, the gradient, and the weighted slopes behind it.
+def _structured_gap(
+    region: Region, w: Array, gradient: Array, noise: Array, ceiling: float, multipliers: Multipliers | None
+) -> float:
+    assert region.structure is not None
+    if (matrix := region.quadratic) is None:
+        return region.structure.gap(gradient, w, noise + ROUNDING * np.abs(gradient), ceiling)
+    # A quadratic lies above its tangent at any point, and the step's end is the best one to take.
+    at = w if multipliers is None else multipliers.x
+    noise = noise + BACKWARD_ERROR * (np.abs(matrix) @ np.abs(at))
+    return (w - at) @ matrix @ (w - at) / 2 + region.structure.gap(gradient + matrix @ at, w, noise, ceiling)
 
-    The lines with the given dual slopes that stay under each row's loss take the place of the tangent.
+
+def _conic_gap(
+    program: Program, point: Point, gradient: Array, noise: Array, multipliers: Multipliers
+) -> float:
+    """With z in the dual cone, the Lagrangian g·v + ½xᵀPx + c·x − z·(b − Ax) is below g·v + π(v) on the set.
+
+    It is convex, so it is least at x if its gradient there vanishes. An entry of that gradient which is more
+    than rounding is paid for up to the variable's bound, and is fatal if there is none.
     """
-    rows = program.rows.ready()
-    theta = rows.theta(point.w, point.intercept)
-    slopes, drop, exact = program.loss.tangent(theta, rows.y, slopes)
-    if program.intercept:  # A free intercept needs slopes that cancel, so the heavier side is lightened.
-        up, down = (float(rows.weigh(np.maximum(sign * slopes, 0)).sum()) for sign in (1, -1))
-        balance = np.where(slopes > 0, min(1, down / (up or 1)), min(1, up / (down or 1)))
-        slopes, drop, exact = program.loss.tangent(theta, rows.y, slopes * balance)
-    gradient = rows.transpose_times(rows.weigh(slopes)) / program.total
-    dropped = max(float(rows.weigh(drop).sum()) / program.total, 0.0)
-    gap = dropped + program.region.linear_gap(gradient, point.w, point.penalty, program.natural)
-    return _at_most_the_objective(program, point, gap), exact, gradient, rows.weigh(slopes)
+    form, x, z, size = multipliers.form, multipliers.x, multipliers.z, len(gradient)
+    assert form is not None and z is not None
+    if not Barrier(form.cones).holds(z):
+        return np.inf
+    residual, terms = form.stationarity(x, z)
+    residual[:size] += gradient
+    allowed = BACKWARD_ERROR * terms
+    allowed[:size] += noise
+    allowed[size:] += BACKWARD_ERROR * max(program.null, abs(point.objective)) / multipliers.sizes[size:]
+    unpaid = 0.0
+    if (wrong := ~(np.abs(residual) <= allowed)).any():
+        lower, upper = form.bounds
+        unpaid = float(np.abs(residual[wrong]) @ np.abs(np.where(residual > 0, x - lower, upper - x)[wrong]))
+    own = gradient @ (point.w - x[:size]) + point.penalty - form.objective(x)
+    return float(own + z @ (form.b - form.A @ x) + unpaid)
+
+
+def newton_duals(program: Program, point: Point, hessian: Hessian, step: Step | None) -> Iterator[DualPoint]:
+    """For a smooth loss: first u = ℓ′, which gives the Frank–Wolfe gap, and then u = ℓ′ + ℓ″·F·d.
+
+    If d minimises the quadratic model over the set, the second has just the gradient that the model has at w
+    + d. So it is feasible, bounded set or not, and its gap is of second order. The rounding error of d is
+    removed by iterative refinement on the step's face.
+    """
+    sums, source = point.sums, hessian.source or program
+    terms, spread = gradient_terms(program, sums, hessian), max(sums.spread / program.total, settings.TINY)
+    gradient, slope = program.gradient(sums), float(sums.gradient[0]) / program.total
+    multipliers = step.multipliers if step else None
+    yield DualPoint(0.0, gradient, terms, slope / spread, multipliers)
+    if hessian.source is None:
+        return
+    curvature_at = None if program.loss.quadratic or (hessian.at and hessian.at[0] is point.w) else hessian.at
+    dual = DualPoint(0.0, gradient, terms, curvature_at=curvature_at)
+    d = step.w - point.w if step else np.zeros(len(gradient))
+    left, unbalanced = gradient - slope * hessian.means + (hessian.times(d) if d.any() else 0), slope
+    for _ in range(settings.DUAL_CORRECTIONS):
+        if step and step.correct and multipliers:
+            correction, multipliers = step.correct(multipliers, left, ROUNDING * terms)
+            d = d + correction
+        shift = -unbalanced / hessian.level - hessian.means @ d if program.intercept else 0.0
+        moves = (*dual.moves, (d, float(shift)))
+        here, factor = (point.w, point.intercept), program.total / source.total
+        first, change = dual_sums(source.rows, program.loss, here, curvature_at, list(moves), factor)
+        unbalanced = slope + change[0] / program.total
+        left = gradient + change[1:] / program.total - unbalanced * hessian.means
+        found = {
+            "gradient": left,
+            "imbalance": unbalanced / spread,
+            "multipliers": multipliers,
+            "moves": moves,
+        }
+        yield (dual := replace(dual, fenchel_young=first / program.total, **found))
+        if not (step and step.correct):
+            return
+        d = np.zeros(len(gradient))
+
+
+def given_dual(program: Program, point: Point, u: Array, multipliers: Multipliers | None) -> DualPoint:
+    """For a piecewise-linear loss on rows that are ready, and a slope for each."""
+    rows = program.rows
+    first = rows.weigh(program.loss.fenchel_young(rows.theta(point.w, point.intercept), rows.y, u)).sum()
+    u = rows.weigh(u)
+    spread = max(float(np.abs(u).sum()), settings.TINY)
+    gradient, terms = rows.transpose_times(u) / program.total, program.scales * spread / program.total
+    return DualPoint(max(first, 0.0) / program.total, gradient, terms, u.sum() / spread, multipliers, u)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where a route stopped, and the verdict there. `reason` adds to a failure's status."""
+
+    point: Point
+    certificate: Certificate
+    gradient: Array  # Of the mean loss; for a loss with kinks, the dual point's.
+    solver: str
+    reason: str = ""
+    route: str = "newton"
+    hessian: Hessian | None = None
+
+    @property
+    def solved(self) -> bool:
+        return self.certificate.status is Status.SOLVED
+
+    @property
+    def failure(self) -> str:
+        return "" if self.solved else self.reason or self.certificate.status.value
+
+    def failed(self, status: Status, reason: str = "") -> Solution:
+        return replace(self, certificate=replace(self.certificate, status=status), reason=reason)

@@ -1,21 +1,26 @@
 """Choose a route, and run it."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np
 
 from cvxagg.errors import ConvergenceError
-from cvxagg.routes.columns import is_wide, solve_wide
+from cvxagg.inputs import Array
+from cvxagg.losses.base import PiecewiseLinear
+from cvxagg.routes import settings
+from cvxagg.routes.certificate import Solution, certify, newton_duals
 from cvxagg.routes.conic import solve_conic
 from cvxagg.routes.existence import refuse_constant_edge
-from cvxagg.routes.newton import minimise
-from cvxagg.routes.outcome import Event, Outcome
-from cvxagg.routes.pooling import can_pool, solve_pooled
+from cvxagg.routes.hessian import quadratic, read_hessian
+from cvxagg.routes.nonsmooth import solve_kinked
+from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Program
-from cvxagg.routes.start import first_point
-from cvxagg.routes.steps import Steps, closed_form_steps
-from cvxagg.routes.steps.base import StepFailure
-from cvxagg.routes.textbook import LARGEST_CONIC, conic_size
+from cvxagg.routes.smooth import fit_all_columns, fit_few_columns
+from cvxagg.routes.subproblem import subproblem_solvers
+from cvxagg.routes.textbook import conic_size
+from cvxagg.routes.working_set import Warm, location
 from cvxagg.solvers.backends import Solver
 from cvxagg.threads import single_blas
 
@@ -24,67 +29,65 @@ METHODS = ("auto", "newton", "conic")
 
 def solve(
     program: Program,
-    history: list[Event],
+    trace: Trace,
     method: str = "auto",
     solver: Solver | None = None,
     tol: float = 1e-8,
-    warm: Outcome | None = None,
-) -> Outcome:
-    """The optimum of `program`, or a failed fit. What happens on the way is added to `history`."""
+    warm: Warm | None = None,
+) -> Solution:
+    """The optimum of `program`, or a failed fit. What happens on the way is added to `trace`."""
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     if not 0 < tol < 1:
         raise ValueError(f"tol must be between 0 and 1, not {tol!r}")
-    if method == "newton" and not hasattr(program.loss, "derivatives"):
+    if method == "newton" and not program.smooth:
         raise ValueError(f'{program.loss.name} has no derivatives, so it needs method="conic"')
     refuse_constant_edge(program)
     try:
         with single_blas(), np.errstate(all="ignore"):
-            return _solve(program, history, method, solver, tol, warm)
-    except StepFailure as failure:
+            solution = _solve(program, trace, method, solver, tol, warm)
+    except SolverFailure as failure:
         raise ConvergenceError(f"the fit did not converge: {failure}") from None
+    return replace(solution, solver=solver.name) if solver else solution
 
 
 def _solve(
-    program: Program,
-    history: list[Event],
-    method: str,
-    solver: Solver | None,
-    tol: float,
-    warm: Outcome | None,
-) -> Outcome:
-    conic = method == "conic" or (method == "auto" and _conic_is_faster(program, solver))
-    if (
-        conic
-        and method == "auto"
-        and can_pool(program)
-        and (pooled := solve_pooled(program, solver, tol, history))
-    ):
-        return pooled
-    if conic:
-        if outcome := solve_conic(program, solver, tol, history):
-            return outcome
-        history.append(
-            Event("retry", "the solver failed on the whole problem, so the newton route takes over")
-        )
-    if is_wide(program):
-        outcome = solve_wide(program, solver, tol, history, warm)
-    else:
-        steps = Steps(program, solver, history)
-        point, bend = first_point(program, steps, None if warm is None else (warm.w, warm.intercept))
-        outcome = minimise(program, steps, point, tol, bend)
-    retry = method == "auto" and not conic and not (solver and solver.limited)
-    if outcome.failure and retry and conic_size(program) <= LARGEST_CONIC / 100:
-        history.append(Event("retry", f"{outcome.failure}, so the conic route takes over"))
-        return solve_conic(program, solver, tol, history) or outcome
-    return replace(outcome, solver=solver.name) if solver else outcome
-
-
-def _conic_is_faster(program: Program, solver: Solver | None) -> bool:
-    """With about as many columns as rows, each Newton step costs a solver what the whole problem would."""
-    if not hasattr(program.loss, "derivatives"):
-        return not is_wide(program)
+    program: Program, trace: Trace, method: str, solver: Solver | None, tol: float, warm: Warm | None
+) -> Solution:
+    kinked = isinstance(program.loss, PiecewiseLinear)
+    if method == "conic" or not (program.smooth or (kinked and solver is None)):
+        if solution := solve_conic(program, solver, tol, trace):
+            return solution
+        trace.add("retry", "the solver failed on the whole problem, so smaller ones take over")
+    if kinked:
+        return solve_kinked(program, tol, trace, warm)
+    if isinstance(found := fit_few_columns(program, solver, tol, trace, warm), Solution):
+        return found
+    # With about as many columns as rows, each Newton step costs a solver what the whole problem would.
     n, size = program.rows.shape
-    if size < max(100, n / 3) or conic_size(program) > LARGEST_CONIC or is_wide(program):
-        return False
-    return solver is not None or not closed_form_steps(program, program.natural_order)
+    costly = size > max(settings.FEWEST_PRICED, n / 3) and (solver or program.region.structure is None)
+    if method == "auto" and costly and conic_size(program) <= settings.LARGEST_CONIC:
+        solution = solve_conic(program, solver, tol, trace)
+        if solution and solution.certificate.status in (Status.SOLVED, Status.USER_LIMIT):
+            return solution
+    return fit_all_columns(solver, tol, program, trace, location(found))
+
+
+def lower_bound(program: Program, w: Array, intercept: float) -> float:
+    """What the certificate proves of the optimum from these weights, with one Newton step's dual point."""
+    if not program.smooth or program.rows.implicit:
+        return 0.0 if program.loss.nonnegative and program.region.penalty is None else -np.inf
+    with single_blas(), np.errstate(all="ignore"):
+        point = program.evaluate(w, intercept, program.hessian_order)
+        if point.objective == np.inf:
+            return -np.inf
+        hessian = read_hessian(program, point.sums, point.order, (w, intercept))
+        try:
+            step = subproblem_solvers(program)[0].solve(quadratic(program, point.sums, hessian), w, 0.0)
+        except SolverFailure:
+            step = None
+        bound = (
+            point.objective - certify(program, point, newton_duals(program, point, hessian, step), 0.0).gap
+        )
+    plain = program.loss.nonnegative and program.region.penalty is None and program.linear is None
+    return max(bound, 0.0) if plain else bound

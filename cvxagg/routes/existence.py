@@ -1,7 +1,7 @@
-"""Whether an optimum exists.
+"""Whether an optimum exists. A certificate bounds the gap, but does not show that the infimum is attained.
 
-It does not just when the objective falls for ever along some ray of the set. For a polyhedron a linear
-program decides that. It runs only when a fit shows the symptoms, so a well-posed fit does not pay for it.
+On a polyhedron it is not just when the objective falls for ever along some ray, which a linear program
+decides. That runs only when a fit shows the symptoms, so a well-posed fit does not pay for it.
 """
 
 from __future__ import annotations
@@ -9,63 +9,86 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxagg.errors import NoOptimumError
 from cvxagg.geometry import Unconstrained
 from cvxagg.inputs import Array, listed
+from cvxagg.routes import settings
+from cvxagg.routes.hessian import Hessian
+from cvxagg.routes.line_search import Direction
 from cvxagg.routes.program import Point, Program
-from cvxagg.routes.quadratic import Curvature
-from cvxagg.routes.rays import NOWHERE, escape, falling_ray, separating_ray
+from cvxagg.routes.recession import Finding, escape, falling_ray, separating_ray
 from cvxagg.routes.region import Region
-from cvxagg.routes.search import Proposal
 
 _ADVICE = "Bound the weights, say with constraint=Ball(2, radius), or add a penalty"
 
 
 class Existence:
-    """Raises NoOptimumError if it should, and decides at most once."""
+    """Raises NoOptimumError if it should, and asks at most once."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self.decided = program, False
-        self.unsure = False  # Whether a separating ray was sought and not ruled out.
+        self.program = program
+        self.finding: Finding | None = None
         self.tilted = program.linear is not None or program.region.penalty is not None
 
-    def confirm(self, point: Point, proposal: Proposal) -> bool:
-        """Whether a point that looks optimal can be trusted. Runaway weights leave the loss flat."""
-        program = self.program
-        falls = program.linear is not None or point.penalty < 0
-        if not (falls or program.saturated(point)) or program.region.confined:
-            return True
-        if proposal.length <= 1e-4 and not _flat(program, proposal.model.curvature):
-            return True
-        self.decide(point, proposal)
-        if self.unsure and program.region.form().polyhedral:
-            return False
-        # A curved set can let weights run away along no ray. If the data allow that, the set must stop them.
-        return not self._could_curve_away() or escape(program, point.w, 2.0) is NOWHERE
+    def attained(self, point: Point, hessian: Hessian, way: Direction | None) -> bool:
+        """Whether a point with a small gap is near an optimum, and not merely far along the way to infinity.
 
-    def _could_curve_away(self) -> bool:
-        program = self.program
-        if self.tilted or not program.can_escape or program.region.form().polyhedral:
+        A dual point that is well inside the range of every row's slopes rules out a ray. So only saturated
+        rows leave a doubt, and a curved set, along which weights can run away on no ray at all.
+        """
+        program, region = self.program, self.program.region
+        saturated, curved = (
+            program.saturated(point),
+            region.structure is None and not region.relaxed_form.polyhedral,
+        )
+        if not (saturated or (curved and _far_out(program, point))) or region.coercive:
+            return True
+        self.decide(point, way)
+        if not curved:
+            return self.finding is not Finding.UNKNOWN
+        if not saturated:
             return False
-        free = replace(program, region=Region(Unconstrained(), None, program.region.size))
-        return escape(free) is not NOWHERE
+        # If the data are separated, the set must be what stops the weights.
+        free = replace(program, region=Region(Unconstrained(), None, region.size))
+        return (
+            self.tilted or escape(free)[0] is Finding.NONE or escape(program, point.w, 2.0)[0] is Finding.NONE
+        )
 
-    def decide(self, point: Point, proposal: Proposal | None) -> None:
+    def decide(self, point: Point, way: Direction | None) -> None:
         program = self.program
-        if not (program.can_escape or self.tilted) or program.region.confined:
+        if self.finding is not None or not (program.can_escape or self.tilted) or program.region.coercive:
             return
-        escapes = program.can_escape and program.linear is None
-        if not self.decided:
-            self.decided = True
-            ray = separating_ray(program, point) if escapes else NOWHERE
-            self.unsure = ray is not NOWHERE
-            if len(ray):
-                what = "every row's loss falls or stays as it is (the data are separated)"
-                raise _no_optimum(program, ray, what)
-            if self.tilted and (falling := falling_ray(program, point, proposal)) is not None:
-                raise _no_optimum(program, falling, "the objective keeps falling")
+        self.finding = Finding.NONE
+        if program.can_escape and program.linear is None:
+            self.finding, ray = separating_ray(program, point)
+            if self.finding is Finding.FOUND and _penalty_stays_down(program, point, ray):
+                raise _no_optimum(
+                    program, ray, "every row's loss falls or stays as it is (the data are separated)"
+                )
+        ways = [(point.w, point.intercept), *([(way.d, way.shift)] if way else [])]
+        falling = falling_ray(program, ways) if self.tilted else None
+        if falling is not None and _penalty_stays_down(program, point, falling):
+            raise _no_optimum(program, falling, "the objective keeps falling")
+
+
+def _far_out(program: Program, point: Point) -> bool:
+    """Whether some weight is far beyond the set's constants and the size that its column calls for."""
+    usual = np.maximum(
+        np.where(program.scales > 0, program.units, 0), np.abs(program.region.relaxed_form.b).max()
+    )
+    return bool(np.any((program.scales == 0) & (np.abs(point.w) > settings.FAR_START * usual)))
+
+
+def _penalty_stays_down(program: Program, point: Point, ray: Array) -> bool:
+    """A solver cannot tell a curved penalty's ray from one that turns up in the end. Far values can."""
+    region = program.region
+    if region.penalty is None or region.form.polyhedral:
+        return True
+    stride = ray[1:] / np.max(np.abs(ray[1:]) / (program.units + np.abs(point.w)))
+    stride = np.where(np.abs(stride) > settings.ROUGH_ACCURACY * np.abs(stride).max(), stride, 0)
+    near, far = (region.penalty_at(point.w + length * stride) / length for length in (1e20, 1e40))
+    return bool(far < np.inf and far <= near + settings.ROUGH_ACCURACY * abs(near) + 1e-15 * program.null)
 
 
 def refuse_constant_edge(program: Program) -> None:
@@ -79,18 +102,10 @@ def refuse_constant_edge(program: Program) -> None:
 
 
 def _no_optimum(program: Program, ray: Array, what: str) -> NoOptimumError:
-    share = np.abs(ray[1:]) / program.natural
-    columns = [j for j in np.argsort(-share, kind="stable") if share[j] > 1e-6 * share.max()]
+    share = np.abs(ray[1:]) / program.units
+    columns = [
+        j for j in np.argsort(-share, kind="stable") if share[j] > settings.ROUGH_ACCURACY * share.max()
+    ]
     names = listed([program.names[j] for j in columns] if program.names is not None else columns)
     moving = f"weights of columns {names} run" if len(columns) > 1 else f"weight of column {names} runs"
     return NoOptimumError(f"there is no optimum: {what} as the {moving} to infinity. {_ADVICE}")
-
-
-def _flat(program: Program, bend: Curvature) -> bool:
-    size = program.region.size
-    if size > 2_000 or (bend.hessian is None and (sp.issparse(bend.root) or len(bend.root) < size)):
-        return True
-    hessian = bend.root.T @ bend.root if bend.hessian is None else bend.hessian
-    units = program.natural / program.unit
-    values = np.linalg.eigvalsh(hessian * units * units[:, None])
-    return bool(min(values[0], bend.level) < 1e-9 * max(values[-1], 1e-3))

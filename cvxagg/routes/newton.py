@@ -1,261 +1,300 @@
-"""Newton's method over a convex set: the one loop behind every smooth fit.
+"""The inexact proximal Newton method (Lee, Sun and Saunders, 2014): the one loop behind every smooth fit.
 
-Each round sums the loss's gradient, and if it pays its Hessian, over the rows; minimises that quadratic over
-the set; and moves there. It stops when the gap is small *and* the next step would barely move θ. A small
-gap alone is not enough: on separated data the loss is already negligible long before the set's boundary.
+Each round sums the gradient of the loss over the rows, and its Hessian if that pays; minimises the quadratic
+model, plus the penalty, over the set; and searches along the way there. The loop ends when the certificate
+holds at a point that the next step would barely move. A small gap alone is not enough: on separated data the
+loss is negligible long before the set's boundary.
+
+When steps stop making progress, the loop takes a sharper tool: a fresh Hessian, then its QR root, then the
+next solver for the subproblem. When there is none left it fails.
 """
 
+from __future__ import annotations
+
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from cvxagg.routes.certificate import acceptable, is_exact_fit, is_lost, proven_gap
+from cvxagg.routes import settings
+from cvxagg.routes.certificate import Certificate, Solution, certify, newton_duals
 from cvxagg.routes.existence import Existence
-from cvxagg.routes.outcome import Event, Outcome
+from cvxagg.routes.hessian import Hessian, quadratic, read_hessian
+from cvxagg.routes.line_search import Direction, direction, full_step, short_step
+from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Point, Program
-from cvxagg.routes.quadratic import Curvature, curvature, quadratic
-from cvxagg.routes.search import Proposal, full_step, leaves_wall, propose, short_step
-from cvxagg.routes.steps import Steps
-from cvxagg.routes.steps.base import StepFailure
+from cvxagg.routes.subproblem.base import Step, Subproblem
 from cvxagg.rows.passes import Order, movement
 
-_MOST_STEPS = 400
-_MOST_IDLE = 100  # Steps that may go on moving θ after the objective has stopped showing it.
-_SUSPICIOUS = 15  # After this many steps, ask whether there is an optimum at all.
 
+class Newton:
+    """One run of the method from `point`. If that has no Hessian, an older `hessian` may stand in."""
 
-def minimise(
-    program: Program,
-    steps: Steps,
-    point: Point,
-    tol: float,
-    bend: Curvature | None = None,
-    *,
-    rough: bool = False,
-) -> Outcome:
-    """Go from `point` to the optimum. `bend` is a Hessian to begin with, if `point` has none.
+    def __init__(
+        self, program: Program, solvers: list[Subproblem], trace: Trace, point: Point, hessian: Hessian | None
+    ) -> None:
+        self.program, self.solvers, self.trace = program, list(solvers), trace
+        self.order, self.existence = program.hessian_order, Existence(program)
+        self.last: Direction | None = None
+        self.idle = self.repeats = 0  # Steps in a row that gained nothing, and that were all alike.
+        self.refusals = 0  # Points that the certificate has turned down, with the present tools.
+        self.stretch, self.damping = settings.EXTRAPOLATION, 0.0
+        self.forcing, self.thrifty = settings.FORCING, True  # Whether an old Hessian may be reused.
+        if hessian is not None:
+            self.hessian = hessian
+        self._move(
+            program.again(point, self.order) if hessian is None and point.order <= Order.GRADIENT else point
+        )
 
-    A `rough` fit is a starting point for another. It ends on the first step that promises less than `tol`.
-    """
-    run = _Run(program, steps, point, tol, bend)
-    for count in range(_MOST_STEPS):
-        if is_exact_fit(program, run.point):
-            return run.outcome(max(run.point.objective, 0.0), proof=True)
-        try:
-            proposal = run.propose()
-            wild = run.fresh and proposal.promise > 1e6 * (program.null + abs(run.point.objective))
-            if count == _SUSPICIOUS or wild:
-                if rough:
-                    return run.outcome(np.inf, failure="the rough fit is taking too many steps")
-                run.existence.decide(run.point, proposal)
-            if rough and proposal.promise <= tol * program.null:
-                run.advance(proposal, Order.GRADIENT)
-                return run.outcome(proposal.promise)
-            if count >= 8 and proposal.move.doubtful and run.fresh and run.sharpen():
+    def minimise(self, tol: float, arrived: Step | None = None) -> Solution:
+        """The optimum, or a failed fit. `arrived` is the step that led to the first point, if one did."""
+        negligible = settings.NEGLIGIBLE_STEP * tol
+        expected = 0.0 if arrived and arrived.exact and self.program.loss.quadratic and self.fresh else np.inf
+        for count in range(settings.MOST_STEPS):
+            if reason := self.trace.interruption():
+                return self._unfinished(Status.USER_LIMIT, reason)
+            # A step that would only confirm the point is not worth solving for.
+            if expected <= negligible and (solution := self._finish(arrived, tol, negligible)):
+                return solution
+            try:
+                way, expected = self._propose(), np.inf
+            except SolverFailure as failure:
+                if (
+                    not (failure.final or self.damping)
+                    and self.point.sums.flattest
+                    < settings.SATURATED * self.program.null / self.program.unit**2
+                ):
+                    self.damping = self.program.null  # With no curvature, the model may have no minimum.
+                elif failure.final or not self._escalate(str(failure)):
+                    return self._unfinished(
+                        Status.USER_LIMIT if failure.final else Status.STALLED, str(failure)
+                    )
                 continue
-            if not rough and (outcome := run.finished(proposal)):
-                return outcome
-            fresh = run.fresh
-            if run.stalled(proposal) or not run.advance(proposal, run.next_order(proposal)):
-                outcome = run.after_stall(proposal)
-            else:
-                outcome = run.proven_early(proposal) if fresh and not rough else None
-            if outcome:
-                return outcome
-        except StepFailure as failure:
-            if failure.final or not (run.sharpen() or steps.fall_back(str(failure))):
-                return run.give_up(str(failure), check=not failure.final and not rough)
-    return run.give_up(f"{_MOST_STEPS} Newton steps were not enough")
+            if count == settings.USUAL_STEPS and self.order == Order.GRAM and self.hessian.ill_conditioned:
+                self._use_root()
+                continue
+            if count == settings.SUSPICIOUS_STEPS:
+                self.existence.decide(self.point, way)
+            if self._is_negligible(way, negligible) and (solution := self._finish(way.step, tol)):
+                return solution
+            rate = self._contraction(way)
+            if not self._is_idle(way) and self._advance(way, self._next_order(way, rate, negligible)):
+                arrived, expected = (
+                    way.step,
+                    way.length * rate if self.last is way and way.step.exact else np.inf,
+                )
+            elif self.fresh and (solution := self._finish(way.step, tol, final=True)):
+                return solution
+            elif not self._escalate(f"{self.solvers[0].name} could make no more progress"):
+                return self._unfinished(Status.STALLED, way=way)
+        return self._unfinished(Status.STEP_LIMIT, way=self.last)
 
+    def approach(self, share: float, most: int = settings.SUSPICIOUS_STEPS) -> bool:
+        """Step until the predicted gain is below this `share` of `null`, and say whether it came to that."""
+        for _ in range(most):
+            try:
+                way = self._propose()
+            except SolverFailure:
+                return False
+            near = way.predicted <= share * self.program.null
+            order = Order.GRADIENT if near else self._next_order(way, self._contraction(way), 0.0)
+            if (not self._advance(way, order) and not near and not self._escalate("")) or near:
+                return near
+        return False
 
-class _Run:
-    """The state of one run of the loop."""
+    @property
+    def nearly_there(self) -> bool:
+        """Whether the last step was so short that the rest will cost little."""
+        return self.last is not None and self.last.length < settings.FORCING
 
-    def __init__(self, program: Program, steps: Steps, point: Point, tol: float, bend: Curvature | None):
-        self.program, self.steps, self.tol, self.existence = program, steps, tol, Existence(program)
-        self.point = point
-        if bend is None and point.order <= Order.GRADIENT:
-            self.point = program.again(point, steps.order)
-        self.bend: Curvature = bend or curvature(program, self.point.sums, self.point.order)
-        self.bent_at = None if bend else self.point
-        self.still = 10 * tol  # A step shorter than this barely moves θ.
-        self.last: Proposal | None = None
-        self.repeats = self.idle = 0
-        self.boldness = 4.0
+    def unproven(self) -> Solution:
+        return self._solution(Certificate(Status.UNPROVEN))
 
     @property
     def fresh(self) -> bool:
-        """Whether `bend` is the Hessian at `point`."""
-        return self.point is self.bent_at or (self.program.loss.quadratic and self.bend.share == 1)
+        """Whether `hessian` is that of all the rows at `point`."""
+        whole = self.hessian.source is not None and self.hessian.source.rows is self.program.rows
+        return whole and (self.program.loss.quadratic or (self.hessian.at or [None])[0] is self.point.w)
 
-    def propose(self) -> Proposal:
-        if self.point.order > Order.GRADIENT and self.point is not self.bent_at:
-            self.bend, self.bent_at = curvature(self.program, self.point.sums, self.point.order), self.point
-        return propose(self.program, self.steps, self.point, self.bend)
+    def _move(self, point: Point) -> None:
+        self.point = point
+        if point.order > Order.GRADIENT:
+            self.hessian = read_hessian(self.program, point.sums, point.order, (point.w, point.intercept))
 
-    def estimate(self, proposal: Proposal) -> float:
-        """What the model still promises. A share of the rows overstates curvature by at most its inverse."""
-        return (abs(proposal.promise) + proposal.move.slack) / self.bend.share
-
-    def close(self, proposal: Proposal) -> bool:
-        return self.estimate(proposal) <= acceptable(self.program, self.point, self.tol)
-
-    def finished(self, proposal: Proposal) -> Outcome | None:
-        still = proposal.length <= self.still
-        # A solver cannot better a point that is within its own error. Our other steps gain digits each time.
-        exhausted = proposal.promise < proposal.move.slack and self.steps.by_solver
-        if not (self.point.on_face and (still or exhausted) and self.close(proposal)):
-            return None
-        same_zeros = np.array_equal(proposal.move.w == 0, self.point.w == 0)
-        if not same_zeros or leaves_wall(self.program, self.point, proposal):
-            return None
-        gap = proven_gap(self.program, self.point, proposal.model, self.tol)
-        tolerance = self.tol * self.program.null
-        if gap <= tolerance and (still or not self.running(proposal)):
-            return self.accept(proposal, gap)
-        unprovable = not self.program.region.confined
-        if unprovable and still and not proposal.move.doubtful and self.estimate(proposal) <= tolerance:
-            return self.accept(proposal, gap)
-        return None
-
-    def proven_early(self, last: Proposal) -> Outcome | None:
-        """Spare a solver a step that would only confirm the point: it would be about the last, squared."""
-        program, point = self.program, self.point
-        settled = point.on_face and (program.loss.quadratic or last.length**2 <= 10 * self.still)
-        if not (settled and last.move.slack and self.steps.by_solver) or last.move.doubtful:
-            return None
-        if program.saturated(point):
-            return None
-        gap = proven_gap(program, point, quadratic(program, point.sums, self.bend), self.tol / 10)
-        return self.outcome(gap, proof=True) if gap <= self.tol * program.null / 10 else None
-
-    def running(self, proposal: Proposal) -> bool:
-        """Whether some row's θ is on its way to infinity, where the loss is too small to show progress."""
-        if not self.program.can_escape or proposal.length * self.program.unit < 1e-6:
-            return False
-        return movement(self.program.rows, proposal.d, proposal.shift) > 0.1
-
-    def stalled(self, proposal: Proposal) -> bool:
-        """Whether steps have stopped shrinking, although they no longer gain anything."""
-        useless = max(10 * proposal.promise, acceptable(self.program, self.point, self.tol))
-        if self.last and min(self.last.move.slack, proposal.move.slack) > useless and not self.point.outside:
-            return True  # The steps are too inexact to get there.
-        if self.last is None or self.point.outside or proposal.length < self.last.length / 2:
-            return False
-        if self.idle < 3 and not self.close(proposal):
-            return False
-        if self.idle < _MOST_IDLE and self.fresh and self.running(proposal):
-            self.existence.decide(self.point, proposal)
-            return False
-        return not (self.idle < _MOST_IDLE and leaves_wall(self.program, self.point, proposal))
-
-    def after_stall(self, proposal: Proposal) -> Outcome | None:
-        """Accept the point, or find a sharper tool and return None to go on."""
-        if self.point.outside:
-            inside = self.program.region.nearest(self.point.w)
-            point = self.program.evaluate(inside, self.point.intercept, self.steps.order)
-            self.point, self.last = point if point.objective < np.inf else self.point, None
-            return None if point.objective < np.inf else self.give_up("the set only just meets the domain")
-        close, doubtful = self.close(proposal), proposal.move.doubtful
-        if (not self.fresh or doubtful or not close) and self.sharpen():
-            return None
-        gap = proven_gap(self.program, self.point, proposal.model, self.tol)
-        if close and self.running(proposal):  # So long a step is beyond what the model can vouch for.
-            close = self.program.region.confined and self.estimate(proposal) <= self.tol * self.program.null
-        if close or gap <= acceptable(self.program, self.point, self.tol):
-            return self.accept(proposal, gap)
-        reason = f"{self.steps.name} could make no more progress"
-        self.last, self.idle = None, 0
-        return None if self.steps.fall_back(reason) else self.give_up(reason, proposal)
-
-    def sharpen(self) -> bool:
-        """Replace a stale Hessian by a fresh one, or a fresh one by its more accurate root."""
-        if self.fresh and not self.steps.use_triangle():
-            return False
-        self.point = self.program.again(self.point, self.steps.order)
-        self.last, self.idle = None, 0
-        return True
-
-    def next_order(self, proposal: Proposal) -> Order:
-        """Sum a new Hessian only if the steps that it saves would cost more."""
-        if self.program.loss.quadratic and self.fresh:
-            return Order.GRADIENT
-        gradient_cost, hessian_cost = self.program.pass_costs
-        if self.fresh:
-            rate = proposal.length
-        else:
-            rate = 0.05 if self.last is None else proposal.length / (self.last.length or 1)
-        if hessian_cost < 2e6 or not rate < 0.3 or proposal.move.doubtful:
-            return self.steps.order
-        error = proposal.length * rate
-        if error <= self.still:
-            return Order.GRADIENT
-        digits = math.log(self.still / min(error, 0.3)) if self.still else -37
-        saved = math.ceil(digits / math.log(rate)) - math.ceil(digits / math.log(min(error, rate)))
-        return (
-            self.steps.order if saved * (gradient_cost + self.steps.cost) > hessian_cost else Order.GRADIENT
+    def _propose(self, stretch: float = 1.0) -> Direction:
+        program, hessian = self.program, self.hessian
+        if self.damping and self.order != Order.FACTOR:
+            hessian = replace(
+                hessian.plus(self.damping / program.units**2),
+                level=hessian.level + self.damping / program.unit**2,
+            )
+        model = quadratic(program, self.point.sums, hessian if stretch == 1 else hessian.flattened(stretch))
+        # The forcing rule: the subproblem's error is to be no more than the model's own, which goes as the
+        # step².
+        forcing = 0.0 if program.loss.quadratic and self.fresh else self.forcing
+        step = self.solvers[0].solve(model, self.point.w, forcing)
+        return direction(
+            program, self.point, model, step if hessian is self.hessian else replace(step, exact=False)
         )
 
-    def advance(self, proposal: Proposal, order: Order) -> bool:
+    def _is_running(self, way: Direction) -> bool:
+        """Whether some row's θ is on its way to infinity, where its loss is too small to show progress."""
+        return (
+            self.program.saturated(self.point)
+            and movement(self.program.rows, way.d, way.shift) > settings.RUNNING
+        )
+
+    def _is_negligible(self, way: Direction, negligible: float) -> bool:
+        if not self.point.on_face or not np.array_equal(way.step.w == 0, self.point.w == 0):
+            return False
+        if way.length <= negligible:
+            return True
+        # Along a direction that θ barely shows, a step can be long and still gain nothing.
+        unseen = (
+            abs(way.predicted) <= way.step.error + settings.EPSILON * self.program.rounding(self.point)[1]
+        )
+        return unseen and not self._is_running(way)
+
+    def _is_idle(self, way: Direction) -> bool:
+        """Whether steps have stopped shrinking, although they no longer gain anything."""
+        if way.step.outside and way.predicted <= max(way.step.error, settings.FEASIBLE * self.program.null):
+            return self.point.outside and self.last is not None
+        if self.refusals > settings.REPEATS and way.predicted <= settings.FEASIBLE * self.program.null:
+            return True
+        if not self.idle or (self.last is not None and way.length < self.last.length / 2):
+            return False
+        if self.idle < settings.MOST_IDLE and self.fresh and self._is_running(way):
+            self.existence.decide(self.point, way)
+            return False
+        return self.idle > 1 or not self.fresh
+
+    def _contraction(self, way: Direction) -> float:
+        """How much shorter than this step the next will be, if the Hessian is kept."""
+        if self.fresh:
+            return 0.0 if self.program.loss.quadratic else way.length
+        return (
+            way.length / self.last.length if self.last and self.last.length else settings.SLOW_CONTRACTION / 6
+        )
+
+    def _next_order(self, way: Direction, rate: float, negligible: float) -> Order:
+        """Sum a new Hessian only if the steps that it saves would cost more."""
+        (gradient_cost, hessian_cost), error = self.program.pass_costs, way.length * rate
+        if not self.thrifty and not self.program.loss.quadratic:
+            return self.order
+        if error <= negligible and (way.step.exact or self.program.loss.quadratic):
+            return Order.GRADIENT
+        if hessian_cost < settings.CHEAP_HESSIAN or not 0 < rate < settings.SLOW_CONTRACTION or self.damping:
+            return self.order
+        digits = math.log(max(negligible, settings.EPSILON) / min(error, settings.SLOW_CONTRACTION))
+        saved = math.ceil(digits / math.log(rate)) - math.ceil(digits / math.log(min(error, rate)))
+        return self.order if saved * (gradient_cost + self.solvers[0].cost) > hessian_cost else Order.GRADIENT
+
+    def _advance(self, way: Direction, order: Order) -> bool:
         """Move on, and say whether that was possible."""
-        program, point = self.program, self.point
-        self.repeats = self.repeats + 1 if self.point.on_face and proposal.repeats(self.last) else 0
-        new, note = self._bold_step(proposal) if self.repeats >= 3 else None, "bold step"
+        program, point, fresh, share = self.program, self.point, self.fresh, 1.0
+        self.repeats = self.repeats + 1 if point.on_face and way.repeats(self.last) else 0
+        new, note = self._extrapolate(way) if self.repeats >= settings.REPEATS else None, "extrapolated step"
         if new is None:
-            new, note = full_step(program, point, proposal, order, 1e-3 * proposal.promise), "full step"
-        if new is None and self.fresh and (found := short_step(program, point, proposal, self.steps.order)):
-            new, note = found[0], f"{found[1]:.2g} of a step"
+            new, note = (
+                full_step(program, point, way, order, settings.SUFFICIENT_DECREASE * way.predicted),
+                "full step",
+            )
+        if new is None and fresh and (found := short_step(program, point, way, self.order)):
+            (new, share), note = found, f"{found[1]:.2g} of a step"
         if new is None:
             return False
-        gained = point.objective - new.objective > program.rounding(point)[0] + proposal.move.slack
-        self.idle = 0 if gained and not self.close(proposal) else self.idle + 1
-        note += f" by {self.steps.name}" + ("" if self.fresh else ", reusing a Hessian")
-        self.steps.history.append(Event("step", note, new.objective, proposal.promise))
-        self.point, self.last = new, proposal
+        # Levenberg's damping is for rows with no curvature, as in Huber's loss. It would have made this step
+        # right.
+        if (
+            share < settings.CUT_SHORT
+            and point.sums.flattest <= settings.EPSILON * program.null / program.unit**2
+            and not program.can_escape
+        ):
+            self.damping = max(self.damping, way.predicted / share / float(way.travel @ way.travel))
+        elif share == 1:
+            self.damping *= 0.1 * (self.damping > settings.WELL_CONDITIONED * program.null)
+        gained = point.objective - new.objective > program.rounding(point)[0] + way.step.error
+        self.idle, self.last = 0 if gained else self.idle + 1, way if note == "full step" else replace(way)
+        self.forcing = min(self.forcing, way.length**2)
+        self._move(new)
+        self.trace.add(
+            "step",
+            f"{note} by {self.solvers[0].name}{'' if fresh else ', reusing a Hessian'}",
+            new,
+            way.predicted,
+        )
         return True
 
-    def _bold_step(self, proposal: Proposal) -> Point | None:
-        # Down an exponential tail Newton's steps all have one length. Flattening the model lengthens them.
+    def _extrapolate(self, way: Direction) -> Point | None:
+        """Flattening the model lengthens its step, and keeps that in the set."""
         try:
-            bold = propose(self.program, self.steps, self.point, self.bend.softened(self.boldness))
-            new = full_step(self.program, self.point, bold, self.steps.order, proposal.promise)
-        except StepFailure:
+            new = full_step(self.program, self.point, self._propose(self.stretch), self.order, way.predicted)
+        except SolverFailure:
             new = None
-        if new is None:
-            self.boldness, self.repeats = max(self.boldness / 16, 2), 1
-        else:
-            self.boldness *= 3
+        self.stretch = self.stretch * settings.EXTRAPOLATION if new else max(self.stretch / 16, 2)
+        self.repeats = self.repeats if new else 1
         return new
 
-    def outcome(self, gap: float, *, proof: bool = False, failure: str = "") -> Outcome:
-        point, gradient = self.point, self.program.gradient(self.point.sums)
-        found = point.w, point.intercept, point.objective, gradient
-        return Outcome(*found, gap, proof, self.steps.name, failure, bend=self.bend)
+    def _escalate(self, reason: str) -> bool:
+        """Take the next sharper tool, if there is one."""
+        self.last, self.idle, self.damping, program = None, 0, 0.0, self.program
+        self.thrifty, self.refusals = False, 0
+        if self.fresh and self.solvers[0].named and len(self.solvers) > 1:  # It has done what it can.
+            self.solvers, self.trace = self.solvers[1:], replace(self.trace, step_kind="polish")
+            return True
+        if self.fresh and self.forcing:
+            self.forcing = 0.0
+            return True
+        if self.fresh and self.order == Order.GRAM and program.region.size <= settings.LARGEST_QR:
+            self._use_root()
+            return True
+        if self.fresh:
+            if len(self.solvers) == 1:
+                return False
+            self.solvers = self.solvers[1:]
+            self.trace.add("retry", f"{reason}, so {self.solvers[0].name} takes over")
+        self._move(program.again(self.point, self.order))
+        return True
 
-    def accept(self, proposal: Proposal, proven: float) -> Outcome:
-        if not self.existence.confirm(self.point, proposal):
-            reason = "the data are separated, and the set does not seem to keep the weights from running away"
-            return self.outcome(np.inf, failure=reason)
-        if is_lost(self.program, self.point):
-            return self.outcome(np.inf, failure="large weights cancel, so that θ is lost to rounding")
-        estimate = self.estimate(proposal)
-        if proven <= self.tol * self.program.null or proven <= estimate or not self.close(proposal):
-            return self.outcome(proven, proof=True)
-        return self.outcome(estimate, proof=self.program.loss.quadratic)
+    def _use_root(self) -> None:
+        self.order = Order.TRIANGLE
+        self.trace.add("conditioning", "the Hessian may be ill-conditioned, so its QR root replaces it")
+        self._move(self.program.again(self.point, self.order))
 
-    def give_up(self, reason: str, proposal: Proposal | None = None, *, check: bool = True) -> Outcome:
-        if check:
-            self.program.region.refuse_if_empty()
-            self.existence.decide(self.point, proposal or self.last)
-        return unfinished(self.program, self.point, self.steps.name, reason)
+    def _solution(self, certificate: Certificate, reason: str = "") -> Solution:
+        gradient = self.program.gradient(self.point.sums)
+        return Solution(self.point, certificate, gradient, self.solvers[0].name, reason, hessian=self.hessian)
 
+    def _finish(
+        self, step: Step | None, tol: float, negligible: float = np.inf, *, final: bool = False
+    ) -> Solution | None:
+        """The solution, if the certificate holds here."""
+        program, point = self.program, self.point
+        if negligible < np.inf and program.saturated(
+            point
+        ):  # A step along a tail is no shorter than the last.
+            return None
+        certificate = certify(
+            program, point, newton_duals(program, point, self.hessian, step), tol, final=final
+        )
+        if certificate.status is Status.UNPROVEN:
+            self.refusals += 1
+            return None
+        solution = self._solution(certificate)
+        return (
+            solution
+            if self.existence.attained(point, self.hessian, self.last)
+            else solution.failed(Status.RUNAWAY)
+        )
 
-def unfinished(program: Program, point: Point, solver: str, reason: str) -> Outcome:
-    """A failed fit, with what can be proven of its gap."""
-    gradient = (
-        program.gradient(point.sums) if point.sums.gradient is not None else np.full(len(point.w), np.nan)
-    )
-    gap = np.inf
-    if not program.intercept and np.isfinite(gradient).all():
-        gap = program.region.linear_gap(gradient, point.w, point.penalty, program.natural)
-    return Outcome(point.w, point.intercept, point.objective, gradient, gap, gap < np.inf, solver, reason)
+    def _unfinished(self, status: Status, reason: str = "", way: Direction | None = None) -> Solution:
+        """A failed fit, with what can be proven of its gap, unless the problem has no answer."""
+        program, point = self.program, self.point
+        if status is not Status.USER_LIMIT:
+            program.verify(point.w, point.intercept)
+            program.region.refuse_if_empty()
+            self.existence.decide(point, way)
+        found = certify(
+            program, point, newton_duals(program, point, self.hessian, way.step if way else None), 0.0
+        )
+        return self._solution(replace(found, status=status), reason)

@@ -3,22 +3,31 @@
 Minimise mean ℓ(Fw + intercept + offset, y) + linear·w + π(w) over a set.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from cvxagg.inputs import Array
+from cvxagg.losses.base import LinkedLoss, PiecewiseLinear, SmoothLoss
+from cvxagg.losses.families import Gaussian
+from cvxagg.losses.kinds import OwnLoss, of_its_kind
+from cvxagg.routes import settings
 from cvxagg.routes.region import Region
+from cvxagg.routes.settings import EPSILON
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import Order, Sums, expand, response_summary
 
-EPSILON = float(np.finfo(float).eps)
+_NO_COLUMNS = np.arange(0)
 
 
 @dataclass(frozen=True)
 class Point:
-    """Weights in the set, with what a pass over the rows found there."""
+    """Weights, with what a pass over the rows found there."""
 
     w: Array
     intercept: float
@@ -27,7 +36,7 @@ class Point:
     sums: Sums
     order: Order
     on_face: bool = False  # Whether w minimises a quadratic over the set, which leaves exact zeros.
-    outside: bool = False  # Whether w may miss the set by a solver's tolerance.
+    outside: bool = False  # Whether w may miss the set by more than rounding.
 
 
 @dataclass(frozen=True)
@@ -51,103 +60,217 @@ class Program:
     constant: float = 0.0
 
     @property
-    def natural(self) -> Array:
+    def smooth(self) -> bool:
+        return isinstance(self.loss, SmoothLoss)
+
+    @cached_property
+    def units(self) -> Array:
         """For each column, the weight that moves θ by one unit."""
         return self.unit / np.where(self.scales > 0, self.scales, self.scales.max() or self.unit)
 
-    @property
-    def natural_order(self) -> Order:
-        """The form in which the Hessian is smallest."""
+    @cached_property
+    def hessian_order(self) -> Order:
+        """The form in which the Hessian is cheapest to use."""
         n, size = self.rows.shape
-        wide = size > max(n, 100) or (self.rows.sparse and size > 2_000)
-        return Order.FACTOR if wide else Order.GRAM
+        if self.region.quadratic is not None:
+            return Order.GRAM
+        largest = settings.LARGEST_SPARSE_GRAM if self.rows.sparse else settings.LARGEST_GRAM
+        # The optimum of a working set uses fewer columns than there are rows, so it needs no wide factor.
+        wide = size > max(n, settings.FEWEST_PRICED) and not self.region.restricted
+        return Order.FACTOR if wide or (size > largest and (self.rows.sparse or size > n)) else Order.GRAM
 
-    @property
+    @cached_property
     def pass_costs(self) -> tuple[float, float]:
-        """What a gradient costs, and what a Hessian adds, in the multiply-adds of a matrix product."""
-        (n, size), entries = self.rows.shape, self.rows.entries
-        gradient = 10 * entries + 300 * n + getattr(self.rows, "pass_overhead", 0)
-        if self.natural_order == Order.FACTOR:
-            return gradient, 40.0 * entries
-        width = 200 * entries / n if self.rows.sparse else size / 2
-        return gradient, entries * (width + 25)
+        """What a gradient costs, and what a Hessian adds, in the multiply-adds of a matrix product.
 
-    def evaluate(self, w: Array, intercept: float, order: Order, penalty: float | None = None) -> Point:
+        Reading an entry from memory takes about ten of those, and a row's exponentials about three hundred.
+        """
+        (n, size), entries = self.rows.shape, self.rows.entries
+        gradient = 10 * entries + 300 * n + self.rows.pass_overhead
+        if self.hessian_order == Order.FACTOR:
+            return gradient, 40.0 * entries
+        return gradient, entries * ((200 * entries / n if self.rows.sparse else size / 2) + 25)
+
+    def evaluate(
+        self, w: Array, intercept: float, order: Order, penalty: float | None = None, **flags: bool
+    ) -> Point:
         """One pass over the rows."""
         sums = expand(self.rows, self.loss, w, intercept, order)
         penalty = self.region.penalty_at(w) if penalty is None else penalty
         objective = sums.value / self.total + self.constant + penalty
         if self.linear is not None:
             objective += float(self.linear @ w)
-        return Point(w, intercept, objective if abs(objective) < np.inf else np.inf, penalty, sums, order)
-
-    def gradient(self, sums: Sums) -> Array:
-        """The gradient in w of everything but the penalty."""
-        return sums.gradient[1:] / self.total + (0 if self.linear is None else self.linear)
+        return Point(
+            w, intercept, objective if abs(objective) < np.inf else np.inf, penalty, sums, order, **flags
+        )
 
     def again(self, point: Point, order: Order) -> Point:
         """The same point, expanded to another order."""
-        new = self.evaluate(point.w, point.intercept, order, point.penalty)
-        return replace(new, on_face=point.on_face, outside=point.outside)
+        flags = {"on_face": point.on_face, "outside": point.outside}
+        return self.evaluate(point.w, point.intercept, order, point.penalty, **flags)
+
+    def gradient(self, sums: Sums) -> Array:
+        """The gradient in w of everything but the penalty."""
+        gradient = sums.gradient[1:] / self.total
+        return gradient if self.linear is None else gradient + self.linear
 
     def saturated(self, point: Point) -> bool:
         """Whether some row is so far down the tail of its loss that the objective no longer shows it."""
-        return self.can_escape and point.sums.flattest < 1e-7 * max(1, point.sums.curvature / self.total)
+        usual = max(self.null / self.unit**2, point.sums.curvature / self.total)
+        return self.can_escape and point.sums.flattest < settings.SATURATED * usual
 
     def rounding(self, point: Point) -> tuple[float, float]:
-        """How much of the objective at `point` is rounding error, and how much of a promised decrease."""
-        theta = EPSILON * (float(np.abs(point.w) @ self.scales) + abs(point.intercept) + self.unit)
-        summing = (
-            20 * EPSILON * (abs(point.sums.value) / self.total + abs(self.constant) + abs(point.penalty))
-        )
-        promise = summing + 50 * theta**2 * point.sums.curvature / self.total
-        return promise + 4 * theta * point.sums.spread / self.total, promise
+        """How much of the objective at `point` is rounding error, and how much of a predicted decrease.
 
-    def sample(self, count: int) -> "Program | None":
+        An error in θ enters the first at first order. At an optimum it enters the second only squared.
+        """
+        theta = settings.ROUNDING * (float(np.abs(point.w) @ self.scales) + abs(point.intercept) + self.unit)
+        terms = abs(point.sums.value) / self.total + abs(self.constant) + abs(point.penalty)
+        decrease = 20 * EPSILON * terms + 3 * theta**2 * point.sums.curvature / self.total
+        return decrease + theta * point.sums.spread / self.total, decrease
+
+    def verify(self, w: Array, intercept: float) -> None:
+        """Refuse a user's loss whose own formulas are wrong at this point, on which a proof would rest."""
+        if isinstance(self.loss, OwnLoss):
+            loss, unit = self.loss, self.unit
+            self.rows.reduce(lambda block: [loss.verify(block.theta(w, intercept), block.y, unit)])  # type: ignore[func-returns-value]
+
+    def sample(self, count: int) -> Program | None:
         """The same problem on about `count` of the rows, or None if those have no weight."""
         rows = self.rows.sample(count)
         kept = len(rows.y) if rows.weight is None else float(rows.weight.sum())
         return replace(self, rows=rows, total=self.total * kept / self.weight, weight=kept) if kept else None
 
-    def restrict(self, chosen: np.ndarray) -> "Program":
-        """The same problem on some of the columns, for a set that keeps its form."""
-        return replace(
-            self,
-            rows=self.rows.columns(chosen),
-            region=Region(self.region.constraint, None, len(chosen)),
-            scales=self.scales[chosen],
-            names=chosen if self.names is None else [self.names[j] for j in chosen],
-            linear=None if self.linear is None else self.linear[chosen],
-        )
+    def restrict(self, chosen: np.ndarray, region: Region) -> Program:
+        """The same problem on some of the columns, with the others' weights fixed at zero."""
+        rows = self.rows.columns(chosen)
+        # Well-filled columns are faster dense, which is allowed while that takes less room than F does.
+        if rows.sparse and rows.shape[0] * len(chosen) < min(20 * rows.entries, self.rows.entries):
+            rows = replace(rows, F=rows.F.toarray())
+        names = chosen if self.names is None else np.array(self.names, dtype=object)[chosen]
+        linear = None if self.linear is None else self.linear[chosen]
+        return replace(self, rows=rows, region=region, scales=self.scales[chosen], names=names, linear=linear)
 
 
 def make_program(
-    rows: Rows, loss: Any, region: Region, intercept: bool, scales: Array, total: float | None = None
+    rows: Rows,
+    loss: Any,
+    region: Region,
+    intercept: bool,
+    scales: Array,
+    total: float | None = None,
+    names: Any = None,
 ) -> Program:
     """Measure the responses and the constant model. `total` defaults to the sum of the rows' weights."""
-    bare = rows.columns(np.arange(0))
+    bare = rows.columns(_NO_COLUMNS)
     weight, average, least, most = response_summary(bare)
-    total = total or weight
+    total, some = total or weight, np.array([least, average, most])
     with np.errstate(all="ignore"):
-        centre = 0.0 if loss.vector else float(loss.guess(np.array([average]), average)[0])
-    smooth = hasattr(loss, "derivatives")
-    order = Order.GRADIENT if smooth else Order.VALUE
-    sums = _constant_model(bare, loss, centre, order)
-    null, curvature = abs(sums.value) / total, sums.curvature / total
-    if not loss.nonnegative and smooth and least < most:
-        # The loss has an unknown constant. Its slopes still tell how far the constant model is from the data.
-        null = sums.spread**2 / sums.curvature / total
-    unit = float(np.sqrt(2 * null / curvature)) if curvature > 0 else 1.0
-    if not 0 < null < np.inf or (least == most and rows.offset is None):
-        # The constant model is perfect, so sizes come from elsewhere.
-        at_edge = not loss.mean_range[0] < average < loss.mean_range[1]
-        fallback = scales[scales > 0].min(initial=np.inf) if loss.quadratic else 1.0
-        unit = 1.0 if at_edge else abs(centre) or (fallback if fallback < np.inf else 1.0)
-        null = curvature * unit**2 / 2 if 0 < curvature < np.inf and not at_edge else 1.0
-    can_escape = loss.vector or not np.all(loss.end_slopes(np.array([least, most])))
+        if type(loss).centre is not LinkedLoss.centre or not type(loss).__module__.startswith("cvxagg."):
+            some = np.append(
+                bare.sample(min(settings.FEWEST_SAMPLED, bare.shape[0])).ready().y, [least, most]
+            )
+            loss = of_its_kind(loss, some)
+        centre = loss.centre(some, average)
+        null, unit = _sizes(bare, loss, (average, centre), total)
+        if least == most or not (0 < null < np.inf and 0 < unit < np.inf):
+            spare = _sizes_if_perfect(loss, centre, average, scales)
+            null, unit = (
+                (null, unit)
+                if EPSILON * spare[0] < null < np.inf and bare.offset is not None and 0 < unit < np.inf
+                else spare
+            )
+        can_escape = loss.vector or not np.all(loss.end_slopes(np.array([least, most])))
+        if isinstance(loss, OwnLoss) and not loss.vector:
+            for distance in 0.1, 1, 10:
+                theta = centre + distance * unit * np.sin(np.arange(1.0, len(some) + 1) ** 2)
+                loss.verify(
+                    np.where((theta > loss.domain[0]) & (theta < loss.domain[1]), theta, centre),
+                    some,
+                    unit,
+                    curvature=True,
+                )
+    can_escape = can_escape and not isinstance(loss, PiecewiseLinear)
     return Program(
-        rows, loss, region, intercept, total, weight, scales, average, centre, null, unit, can_escape
+        rows, loss, region, intercept, total, weight, scales, average, centre, null, unit, can_escape, names
     )
+
+
+def _sizes(bare: Rows, loss: Any, guess: tuple[float, float], total: float) -> tuple[float, float]:
+    """What the constant model loses against a perfect fit, and the move in θ that costs as much."""
+    plain, centre, nothing = (
+        replace(bare, offset=None) if bare.offset is not None else bare,
+        guess[1],
+        np.zeros(0),
+    )
+    if isinstance(loss, PiecewiseLinear):
+
+        def distances(block: Rows) -> Array:
+            pieces = loss.pieces(block.y)
+            least = np.min([pieces.value(kink) for kink in pieces.kinks], axis=0)
+            away = np.abs(pieces.kinks - centre).min(axis=0)
+            return block.weigh(
+                np.column_stack([np.abs(pieces.value(np.full_like(away, centre)) - least), away])
+            ).sum(axis=0)
+
+        null, unit = plain.reduce(distances) / total
+        return float(null), float(unit)
+    if not isinstance(loss, SmoothLoss):
+        # The loss has an unknown constant. Its rise on the way to each response's own θ = y does not.
+        def rises(block: Rows) -> Array:
+            values = loss.value(block.theta(nothing, centre), block.y)
+            own = np.nan_to_num(loss.value(block.y, block.y), posinf=0) if not loss.vector else 0
+            return block.weigh(np.abs(np.column_stack([values - own, block.y - centre]))).sum(axis=0)
+
+        null, unit = plain.reduce(rises) / total
+        return float(null), float(unit)
+    sums = expand(plain, loss, nothing, centre, Order.GRADIENT)
+    if bare.offset is not None:  # The offset plus a constant may fit far better. A few Newton steps find it.
+        trial, level = expand(bare, loss, nothing, 0.0, Order.GRADIENT, guess), 0.0
+        for _ in range(4):
+            if trial.value == np.inf or not trial.curvature > 0:
+                break
+            level -= trial.gradient[0] / trial.curvature
+            trial = expand(bare, loss, nothing, level, Order.GRADIENT)
+            sums = trial if trial.value < sums.value else sums
+    null, spread, curvature = np.abs([sums.value, sums.spread, sums.curvature]) / total
+    if curvature > 0 and (not loss.nonnegative or isinstance(loss, OwnLoss)):
+        # The loss has an unknown constant. Its slopes still tell how far the constant model is from the data.
+        null = min(spread**2 / curvature, null if loss.nonnegative else np.inf)
+    return float(null), float(np.sqrt(2 * null / curvature) if curvature > 0 else null / spread)
+
+
+def _sizes_if_perfect(loss: Any, centre: float, y: float, scales: Array) -> tuple[float, float]:
+    """As `_sizes`, where the constant model has no loss to go by. A move then counts against θ's own size."""
+    if loss.vector or not loss.mean_range[0] < y < loss.mean_range[1]:
+        return 1.0, 1.0
+    smallest = scales[scales > 0].min(initial=np.inf) if loss.domain == loss.mean_range else np.inf
+    unit = abs(centre) or (smallest if smallest < np.inf else 1.0)
+    rise = float(np.ptp(loss.value(centre + unit * np.array([-0.5, 0, 0.5]), np.full(3, y))))
+    return rise if 0 < rise < np.inf else 1.0, unit
+
+
+def compressed(program: Program, moments: Array) -> Program:
+    """Least squares on 2(M + 1) rows with the means and covariances of all, and so the same objective.
+
+    `moments` is the Gram matrix of [1, F, y]. If it is ill-conditioned it has lost digits, and is not used.
+    """
+    size = np.sqrt(moments.diagonal())
+    root, failed = lapack.dpotrf(moments / size / size[:, None])
+    if failed or not root.diagonal().min() ** 2 > settings.WELL_CONDITIONED:
+        return program
+    root *= size / size[0]
+    spread = root[1:, 1:] * np.sqrt(len(root) - 1)
+    table = np.concatenate([root[0, 1:] + spread, root[0, 1:] - spread])
+    rows, count = Rows(table[:, :-1], table[:, -1]), len(table)
+    return replace(program, rows=rows, total=program.total * count / program.weight, weight=count)
+
+
+def can_compress(rows: Rows, loss: Any) -> bool:
+    """Whether one Gram matrix serves least squares better than a few passes do."""
+    n, size = rows.shape
+    tall = n > max(settings.FEWEST_SAMPLED, 8 * size) and size <= settings.LARGEST_COMPRESSED
+    return type(loss) is Gaussian and tall and not rows.implicit
 
 
 def known_design(sample: Program, population: Rows) -> Program:
@@ -158,10 +281,8 @@ def known_design(sample: Program, population: Rows) -> Program:
     loss, average, count = sample.loss, sample.average, population.shape[0]
     rows, draws = replace(population, y=np.full(count, average)), sample.weight / sample.total
     # About a typical row and the constant model, so that a common level in F and y never has to cancel.
-    typical, centre = (
-        None if rows.sparse or sample.rows.sparse else rows.sample(8).F.mean(axis=0),
-        sample.centre,
-    )
+    typical = None if rows.sparse or sample.rows.sparse else rows.sample(8).F.mean(axis=0)
+    centre = sample.centre
 
     def sums(block: Rows) -> tuple[Array, Array, float]:
         if typical is not None:
@@ -181,20 +302,3 @@ def known_design(sample: Program, population: Rows) -> Program:
         linear=average * (assumed / count - seen / sample.total) - tilt / sample.total,
         constant=float(constant / sample.total - level / count),
     )
-
-
-def _constant_model(bare: Rows, loss: Any, centre: float, order: Order) -> Sums:
-    """The sums at the best constant θ or, if that fits better, at the offset plus a constant."""
-    nothing = np.zeros(0)
-    best = expand(replace(bare, offset=None), loss, nothing, centre, order)
-    if bare.offset is None or order == Order.VALUE or loss.vector:
-        return best
-    sums = expand(bare, loss, nothing, 0.0, order, average=response_summary(bare)[1])
-    level = 0.0
-    for _ in range(4):
-        if sums.value == np.inf or not sums.curvature > 0:
-            break
-        level -= sums.gradient[0] / sums.curvature
-        sums = expand(bare, loss, nothing, level, order)
-        best = sums if sums.value < best.value else best
-    return best

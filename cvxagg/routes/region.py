@@ -1,109 +1,206 @@
-"""The set and the penalty: the part of the problem that does not depend on the rows."""
+"""The set and the penalty as they are at one solve: the part of the problem that has no rows."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cvxagg.errors import ConvergenceError, InfeasibleError
-from cvxagg.geometry.base import ConvexSet, checked_constraints
-from cvxagg.geometry.norms import ROUNDING
+from cvxagg.geometry.base import ConvexSet, Projectable, Supported, checked_constraints
+from cvxagg.geometry.polyhedral import Polyhedral
+from cvxagg.geometry.recognise import Description, UnstructuredError, many_rows, read_terms
+from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
+from cvxagg.routes import settings
 from cvxagg.solvers.backends import Answer, Solver
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem
 from cvxagg.solvers.scaling import scale
 
 Penalty = Callable[["cp.Variable"], "cp.Expression"]
+_PROBES = 4  # Points at which a user's closed forms are compared with their constraints,
+_AGREES = 1e-4  # to this accuracy, since a solver projects on to a curved set to about five digits.
 
 
-def _entries(form: ConeProgram) -> tuple[np.ndarray, np.ndarray, Array]:
-    """The row, column and value of each entry of the constraint matrix that is not zero."""
-    A = form.A
-    kept = A.data != 0
-    return A.indices[kept], np.repeat(np.arange(A.shape[1]), np.diff(A.indptr))[kept], A.data[kept]
+@dataclass(frozen=True)
+class Symbols:
+    """The set and the penalty in cvxpy. The constraints in `lazy` are also given as rows of Aw ≤ b."""
+
+    w: cp.Variable
+    constraints: list[cp.Constraint]
+    penalty: Any
+    lazy: list[tuple[Array, Array]]
+    eager: list[cp.Constraint]
 
 
 class Region:
-    """A set and a penalty on `size` weights. It compiles them when first needed, and only once."""
+    """A set and a penalty on `size` weights. Each view of them is built when first needed, and only once."""
+
+    restricted = False
 
     def __init__(self, constraint: ConvexSet, penalty: Penalty | None, size: int) -> None:
         self.constraint, self.penalty, self.size = constraint, penalty, size
-        self._forms: dict[bool, ConeProgram] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # cvxpy's ids would collide in another process, so the set is built again there.
-        return {"constraint": self.constraint, "penalty": self.penalty, "size": self.size, "_forms": {}}
-
-    def closed_form(self, method: str) -> Any:
-        """The set's optional method of this name, or None. None of them allows for a penalty."""
-        return getattr(self.constraint, method, None) if self.penalty is None else None
+        return Region, (self.constraint, self.penalty, self.size)
 
     def in_cvxpy(self, w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
         """The constraints on w and the penalty, both checked."""
-        constraints = checked_constraints(self.constraint, w)
+        return checked_constraints(self.constraint, w), self._penalty_in_cvxpy(w)
+
+    def _penalty_in_cvxpy(self, w: cp.Variable) -> Any:
         if self.penalty is None:
-            return constraints, 0
+            return 0
         if not callable(self.penalty):
             raise ValueError("penalty must be a function of w, such as lambda w: 0.1 * cp.norm1(w)")
         penalty = cp.Expression.cast_to_const(self.penalty(w))
         if not penalty.is_scalar() or not penalty.is_convex():
             raise ValueError(f"the penalty {str(penalty)[:200]} is not a convex scalar by the DCP rules")
+        if any(parameter.value is None for parameter in penalty.parameters()):
+            raise ValueError(f"the penalty {str(penalty)[:200]} has a parameter with no value")
         if any(variable is not w for variable in penalty.variables()):
             raise ValueError("the penalty may use no variable but w; put auxiliary variables in the set")
-        return constraints, cp.sum(penalty) if penalty.shape else penalty
+        return cp.sum(penalty) if penalty.shape else penalty
 
     @cached_property
-    def _symbols(self) -> tuple[cp.Variable, list[cp.Constraint], Any]:
+    def symbols(self) -> Symbols:
         with CVXPY_LOCK:
             w = cp.Variable(self.size, name="w")
-            return w, *self.in_cvxpy(w)
+            constraints, penalty = self.in_cvxpy(w)
+            least = max(settings.FEWEST_LAZY_ROWS, settings.LAZY_ROWS_PER_WEIGHT * self.size)
+            rows = [many_rows(item, w) if item.size >= least else [] for item in constraints]
+        eager = [item for item, found in zip(constraints, rows, strict=True) if not found]
+        return Symbols(w, constraints, penalty, [block for found in rows for block in found], eager)
+
+    @cached_property
+    def _description(self) -> Description | None:
+        description = Description.free(self.size)
+        if not all(part._describe(description) for part in self.constraint.parts()):
+            description = Description.free(self.size)
+            if self.symbols.lazy:
+                return None
+            try:
+                for item in self.symbols.constraints:
+                    description.read_constraint(item, self.symbols.w)
+            except UnstructuredError:
+                return None
+        if self.penalty is not None:
+            with CVXPY_LOCK:
+                w = self.symbols.w if "symbols" in vars(self) else cp.Variable(self.size, name="w")
+                penalty = self.symbols.penalty if "symbols" in vars(self) else self._penalty_in_cvxpy(w)
+            try:
+                description.penalty = read_terms(penalty, w)
+            except UnstructuredError:
+                return None
+        return description
+
+    @cached_property
+    def structure(self) -> Structure | None:
+        """The formulas that the set and the penalty have together, if any, apart from `quadratic`."""
+        with suppress(UnstructuredError), np.errstate(all="ignore"):
+            structure = self._description.structure() if self._description else None
+            if structure and structure.is_empty():
+                raise InfeasibleError(f"no weights satisfy all the constraints of {self.constraint}")
+            return structure
+        return None
+
+    @cached_property
+    def quadratic(self) -> Array | None:
+        """The Hessian of the part of the penalty that ties weights together, beside a `structure`."""
+        matrix = self._description.penalty.quadratic if self.structure and self._description else 0
+        return np.asarray(matrix) if np.ndim(matrix) else None
 
     def validate(self) -> None:
-        """Refuse a set or a penalty that is not convex. A set with closed forms only has its size checked."""
-        if project := self.closed_form("project"):
-            project(np.zeros(self.size))
+        """Refuse a set or a penalty that is not convex, and closed forms that contradict constraints."""
+        if self._description is None:
+            self.symbols  # noqa: B018 (building them checks them)
+        for part in self.constraint.parts():
+            if not type(part).__module__.startswith("cvxagg."):
+                Region(part, None, self.size)._refuse_false_closed_forms()
+
+    def _refuse_false_closed_forms(self) -> None:
+        shape, wrong = self.constraint, None
+        if not isinstance(shape, Supported | Projectable):
+            return
+        centre = self._solve_nearest(np.zeros(self.size))
+        unit = self.reach if self.reach < np.inf else 1 + np.abs(centre).max()
+        for z in np.random.default_rng(0).normal(size=(_PROBES, self.size)):
+            point = centre + 2 * unit * z
+            if isinstance(shape, Supported) and (claimed := shape.support(z)) != (
+                solved := self._solve_support(z)
+            ):
+                wrong = wrong if abs(claimed - solved) <= _AGREES * unit * np.abs(z).sum() else "support"
+            if isinstance(shape, Projectable):
+                error = np.abs(shape.project(point.copy()) - self._solve_nearest(point)).max()
+                wrong = wrong if error <= _AGREES * np.abs(point).max() else "project"
+        if wrong:
+            raise ValueError(
+                f"{type(shape).__name__}.{wrong} contradicts the set's constraints: correct or remove it"
+            )
+
+    @cached_property
+    def relaxed_form(self) -> ConeProgram:
+        """The penalty and the set less its lazy rows, as a cone program whose first variables are w."""
+        symbols = self.symbols
+        return compile_problem(cp.Problem(cp.Minimize(symbols.penalty), symbols.eager), [symbols.w])
+
+    @property
+    def lazy_rows(self) -> list[tuple[Array, Array]]:
+        return self.symbols.lazy
+
+    @cached_property
+    def form(self) -> ConeProgram:
+        """As `relaxed_form`, with every row."""
+        form = self.relaxed_form
+        for normals, limits in self.lazy_rows:
+            form = form.with_rows(normals, limits)
+        return form
+
+    def checksum(self) -> int:
+        """Of the set and the penalty. A user's code can give another answer later."""
+        if (description := self._description) is not None:
+            terms = [description.penalty, *(limit for limit, _ in description.limits)]
+            numbers = [description.lower, description.upper, *(part for t in terms for part in t.numbers())]
         else:
-            self._symbols  # noqa: B018 (building them checks them)
+            form = self.relaxed_form
+            numbers = [form.A.data, form.b, form.c, () if form.P is None else form.P.data]
+            numbers += [limits for _, limits in self.lazy_rows]
+        return zlib.crc32(np.concatenate(numbers, axis=None).tobytes())
 
-    def form(self, solver: str = "CLARABEL") -> ConeProgram:
-        """Minimise the penalty over the set, as a cone program whose first variables are w."""
-        if (key := solver == "SCS") not in self._forms:
-            w, constraints, penalty = self._symbols
-            self._forms[key] = compile_problem(cp.Problem(cp.Minimize(penalty), constraints), [w], solver)
-        return self._forms[key]
-
-    def checksum(self) -> int | None:
-        """Of the compiled set and penalty, if any. A user's code can give another answer later."""
-        if (form := self._forms.get(False)) is None:
-            return None
-        numbers = form.A.data, form.b, form.c, () if form.P is None else form.P.data
-        return zlib.crc32(np.concatenate(numbers).tobytes())
-
-    def penalty_at(self, weights: Array) -> float:
+    def penalty_at(self, w: Array) -> float:
+        """π(w), which is infinite outside the penalty's domain."""
         if self.penalty is None:
             return 0.0
-        w, _, penalty = self._symbols
+        if self.structure is not None:
+            return float(
+                self.structure.value(w) + (0 if self.quadratic is None else w @ self.quadratic @ w / 2)
+            )
         with CVXPY_LOCK, np.errstate(all="ignore"):
-            w.value = weights
-            return float(penalty.value)
+            self.symbols.w.value = w
+            value = float(self.symbols.penalty.value)
+        return value if abs(value) < np.inf else np.inf
 
-    def pad(self, vector: Array) -> Array:
-        """`vector`, with zeros for the auxiliary variables."""
-        return np.concatenate([vector, np.zeros(len(self.form().c) - self.size)])
+    @cached_property
+    def box(self) -> tuple[Array, Array]:
+        """Bounds on the weights that hold throughout the set, as far as single rows show them."""
+        if self.structure is not None:
+            return self.structure.box
+        lower, upper = self.relaxed_form.bounds
+        return lower[: self.size], upper[: self.size]
 
     def lowest(self, direction: Array, accuracy: float, *, quadratic: bool = False) -> Answer:
         """Minimise direction·w over the set, plus the quadratic part of the penalty if asked."""
-        form = self.form()
+        form = self.form
         P = form.P / abs(form.P).max() if quadratic and form.P is not None else None
-        program = replace(form, P=P, c=self.pad(direction))
-        size = np.abs(form.b).max(initial=0) or 1.0
-        for unit in (1.0,) if quadratic else (size, 1.0):
+        program = replace(form, P=P, c=np.append(direction, np.zeros(len(form.c) - self.size)))
+        for unit in (1.0,) if quadratic else (np.abs(form.b).max(initial=0) or 1.0, 1.0):
             answer = scale(program, np.full(self.size, unit)).solve(Solver(), accuracy)
             if answer.status in ("solved", "unbounded"):
                 break
@@ -112,35 +209,14 @@ class Region:
         return answer
 
     def refuse_if_empty(self) -> None:
-        if not hasattr(self.constraint, "project"):
-            self.lowest(np.zeros(self.size), 1e-9)
-
-    def support(self, z: Array) -> float:
-        """The largest z·w over the set."""
-        if hasattr(self.constraint, "support"):
-            return self.constraint.support(z)
-        answer = self.lowest(-z, 1e-9)
-        return float(z @ answer.x[: self.size]) if "solved" in answer.status else np.inf
-
-    def _budget(self) -> float:
-        """For weights that are not negative and have a fixed total, the most that one can be. Otherwise 0."""
-        form, (lower, upper) = self.form(), self.bounds
-        rows, column, entry = _entries(form)
-        for row in range(min(form.cones.zero, 4) if lower.min() >= 0 else 0):
-            share = entry[rows == row] * form.b[row]
-            if len(share) == self.size > column[rows == row].max() and share.min() > 0:
-                return float(np.minimum(form.b[row] ** 2 / share, upper).max())
-        return 0.0
+        if self.structure is None:
+            self.lowest(np.zeros(self.size), settings.FEASIBLE)
 
     def _extent(self, *, quadratic: bool) -> float:
         # An unbounded convex set holds a ray, and a direction with no pattern is not orthogonal to it.
         probe, extent = np.sin(np.arange(1.0, self.size + 1) ** 2), 0.0
-        if hasattr(self.constraint, "support") and not quadratic:
-            return max(abs(self.constraint.support(probe)), abs(self.constraint.support(-probe)))
-        if budget := self._budget():
-            return budget
         for direction in probe, -probe:
-            answer = self.lowest(direction, 1e-6, quadratic=quadratic)
+            answer = self.lowest(direction, settings.ROUGH_ACCURACY, quadratic=quadratic)
             if "solved" not in answer.status:
                 return np.inf
             extent = max(extent, np.abs(answer.x[: self.size]).max())
@@ -149,108 +225,78 @@ class Region:
     @cached_property
     def reach(self) -> float:
         """Roughly how large a weight in the set can be: infinite just when the set is unbounded."""
-        return self._extent(quadratic=False) or 1.0
+        known = float(np.abs(self.box).max())
+        budgeted = self.structure is None or self._description is None or self._description.limits
+        return (self._extent(quadratic=False) if known == np.inf and budgeted else known) or 1.0
 
     @cached_property
-    def confined(self) -> bool:
-        """Whether the set is bounded, or a quadratic penalty closes its open sides."""
-        if self.reach < np.inf:
-            return True
+    def coercive(self) -> bool:
+        """Whether the set is bounded, or the penalty is known to close its open sides."""
+        if self.structure is not None and self.quadratic is None:
+            return self.structure.coercive
+        return self.reach < np.inf or (self.form.P is not None and self._extent(quadratic=True) < np.inf)
+
+    def support(self, z: Array) -> float:
+        """The largest z·w over the set."""
         return (
-            self.penalty is not None and self.form().P is not None and self._extent(quadratic=True) < np.inf
+            self.constraint.support(z) if isinstance(self.constraint, Supported) else self._solve_support(z)
         )
 
-    def linear_gap(
-        self, gradient: Array, w: Array, penalty: float, natural: Array, wanted: float = 0.0
-    ) -> float:
-        """g·w + π(w) − min over the set of g·v + π(v), rounded up. Infinite if it cannot be vouched for.
+    def _solve_support(self, z: Array) -> float:
+        answer = self.lowest(-z, settings.FEASIBLE)
+        return float(z @ answer.x[: self.size]) if "solved" in answer.status else np.inf
 
-        `natural` holds the sizes of weights that the data would suggest. A solver need only resolve `wanted`.
-        """
-        rounding = ROUNDING * float(np.abs(gradient) @ np.abs(w) + abs(penalty))
-        if support := self.closed_form("support"):
-            return max(float(gradient @ w) + support(-gradient), 0) + rounding
-        if not self.confined:
-            return np.inf
-        form, best = self.form(), np.inf
-        program = replace(form, c=form.c + self.pad(gradient))
-        scaled = scale(
-            program, np.full(self.size, self.reach) if self.reach < np.inf else natural + np.abs(w)
-        )
-        accuracy = float(np.clip(2e-3 * wanted / scaled.objective, 1e-11, 1e-7))
-        for cautious in False, True:
-            answer = scaled.solve(Solver(), accuracy / 100 if cautious else accuracy, cautious=cautious)
-            if answer.has_point:
-                # The dual value bounds the minimum, once it has paid for what the dual misses of feasibility.
-                bent = np.zeros_like(answer.x) if program.P is None else program.P @ answer.x
-                residual = bent + program.c + program.A.T @ answer.z
-                dual = program.constant - program.b @ answer.z - answer.x @ bent / 2 + residual @ answer.x
-                dual -= np.abs(residual) @ scaled.columns
-                best = min(best, max(float(gradient @ w + penalty - dual), 0) + rounding)
-            if best <= wanted or ("solved" in answer.status and best > 1e3 * accuracy * scaled.objective):
-                break
-        return best
+    def nearest(self, w: Array) -> Array:
+        """The point of the set nearest to w."""
+        if self.structure is not None:
+            return self.structure.prox(w, 0.0)[0]
+        closed = isinstance(self.constraint, Projectable) and not self.restricted
+        return self.constraint.project(w) if closed else self._solve_nearest(w)  # type: ignore[attr-defined]
 
-    def tidy(self, w: Array, near: Array) -> Array:
-        """A solver's weights, moved into each part of the set that can project, to rounding.
-
-        A weight within `near` of zero or of a bound is put exactly there.
-        """
-        parts: list[Any] = [part for part in self.constraint.parts() if hasattr(part, "project")]
-        lower, upper = self.bounds
-        w = np.clip(w, lower, upper)
-        if not parts:
-            return w
-        cells = [part.cell(w, w) for part in parts if hasattr(part, "cell")]
-        edges = [lower, upper, *(edge for cell in cells if cell for edge in (cell.lower, cell.upper))]
-        free = np.ones(self.size, dtype=bool)
-        for edge in edges:
-            pinned = (np.abs(w - edge) <= near) & (lower <= edge) & (edge <= upper)
-            w, free = np.where(pinned, edge, w), free & ~pinned
-        for _ in range(200):
-            before, left = w, 0.0
-            for part in parts:
-                change = part.project(w) - w
-                # Free weights make up for the pinned ones' share of the correction too.
-                if share := float(change[free] @ change[free]):
-                    w = w + free * change * min(float(change @ change) / share, self.size)
-                left = max(left, np.abs(change).max())
-            w = np.clip(w, lower, upper)
-            if left <= ROUNDING * np.abs(w).max() / 4 or np.array_equal(w, before):
-                break
-        return w
-
-    @cached_property
-    def bounds(self) -> tuple[Array, Array]:
-        """The bounds that the set's linear constraints put on single weights."""
-        form = self.form()
-        rows, column, entry = _entries(form)
-        alone = (np.bincount(rows, minlength=len(form.b)) == 1)[rows] & (rows < form.linear_rows)
-        rows, column, entry = (part[alone & (column < self.size)] for part in (rows, column, entry))
-        limit, equality = form.b[rows] / entry + 0.0, rows < form.cones.zero
-        lower, upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        np.maximum.at(lower, column[equality | (entry < 0)], limit[equality | (entry < 0)])
-        np.minimum.at(upper, column[equality | (entry > 0)], limit[equality | (entry > 0)])
-        return lower, upper
+    def _solve_nearest(self, w: Array) -> Array:
+        # The norm, not its square, so that the solver's accuracy is that of the distance.
+        scaled = scale(self.form.distance_to(w), np.full(self.size, np.abs(w).max() or 1.0))
+        for accuracy, conservative in (1e-11, False), (1e-11, True), (1e-8, True):
+            answer = scaled.solve(Solver(), accuracy, conservative=conservative)
+            if "solved" in answer.status:
+                return answer.x[: self.size]
+        self.refuse_if_empty()
+        raise ConvergenceError(f"Clarabel could not project on to {self.constraint}: {answer.native_status}")
 
     def violation(self, w: Array) -> float:
         """The largest change in a weight on the way to the nearest point of the set."""
         return float(np.abs(self.nearest(w) - w).max())
 
-    def nearest(self, w: Array) -> Array:
-        """The point of the set nearest to w."""
-        if hasattr(self.constraint, "project"):
-            return self.constraint.project(w)
-        if self.penalty is not None:
-            return Region(self.constraint, None, self.size).nearest(w)
-        with CVXPY_LOCK:
-            v, constraints, _ = self._symbols
-            # The norm, not its square, so that the solver's accuracy is that of the distance.
-            program = compile_problem(cp.Problem(cp.Minimize(cp.norm2(v - w)), constraints), [v])
-        scaled = scale(program, np.full(self.size, np.abs(w).max() or 1.0))
-        for accuracy, cautious in (1e-11, False), (1e-11, True), (1e-8, True):
-            answer = scaled.solve(Solver(), accuracy, cautious=cautious)
-            if "solved" in answer.status:
-                return answer.x[: self.size]
-        self.refuse_if_empty()
-        raise ConvergenceError(f"Clarabel could not project on to {self.constraint}: {answer.native_status}")
+
+class Restriction(Region):
+    """A region with all but the `chosen` weights fixed at zero, and all but the `auxiliary` variables."""
+
+    restricted = True
+
+    def __init__(self, whole: Region, chosen: np.ndarray, auxiliary: np.ndarray | None = None) -> None:
+        super().__init__(whole.constraint, whole.penalty, len(chosen))
+        self.whole, self.chosen, self.auxiliary = whole, chosen, auxiliary
+        structure, matrix = whole.structure and whole.structure.restrict(chosen), whole.quadratic
+        if structure and structure.is_empty():
+            raise InfeasibleError(f"no weights on these columns satisfy {self.constraint}")
+        quadratic = None if matrix is None else matrix[np.ix_(chosen, chosen)]
+        vars(self).update(structure=structure, quadratic=quadratic, _description=None)
+
+    @cached_property
+    def relaxed_form(self) -> ConeProgram:
+        if isinstance(self.structure, Polyhedral):  # The whole may be far too large to compile.
+            return self.structure.form(self.quadratic)
+        form = self.whole.relaxed_form
+        auxiliary = np.arange(self.whole.size, len(form.c)) if self.auxiliary is None else self.auxiliary
+        return form.columns(np.append(self.chosen, auxiliary)).without_idle_rows()
+
+    @property
+    def lazy_rows(self) -> list[tuple[Array, Array]]:
+        return [(normals[:, self.chosen], limits) for normals, limits in self.whole.lazy_rows]
+
+    def penalty_at(self, w: Array) -> float:
+        if self.penalty is None or self.structure is not None:
+            return super().penalty_at(w)
+        whole = np.zeros(self.whole.size)
+        whole[self.chosen] = w
+        return self.whole.penalty_at(whole)

@@ -10,10 +10,9 @@ import numpy as np
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.routes.program import Program
+from cvxagg.routes.settings import CONE_ENTRIES, LARGEST_CONIC
 from cvxagg.rows.blocks import Rows
 from cvxagg.solvers.cones import CVXPY_LOCK
-
-LARGEST_CONIC = 20_000_000  # Entries of F, and 30 more for each row's cones. That takes a solver several GB.
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,13 @@ class Conditioned:
     shift: float
     stretch: float
     factor: float
-    nudge: cp.Variable | None = None
 
     def intercept(self, w: Array, level: float) -> float:
         return float(self.stretch * level + self.shift - self.means @ w)
 
 
 def conic_size(program: Program) -> int:
-    return program.rows.entries + 30 * program.rows.shape[0]
+    return program.rows.entries + CONE_ENTRIES * program.rows.shape[0]
 
 
 def _all_rows(program: Program) -> Rows:
@@ -45,7 +43,7 @@ def _all_rows(program: Program) -> Rows:
         n, size = program.rows.shape
         raise ValueError(
             f"{n:,} rows by {size:,} columns are too many for the conic route, whose memory limit is "
-            f'{LARGEST_CONIC:,} stored entries, counting 30 more for each row. Use method="newton"'
+            f'{LARGEST_CONIC:,} stored entries, counting {CONE_ENTRIES} more a row. Use method="newton"'
         )
     return program.rows.sample(program.rows.shape[0])
 
@@ -77,11 +75,8 @@ def textbook(program: Program) -> tuple[cp.Problem, cp.Variable]:
         return cp.Problem(cp.Minimize(objective), constraints), w
 
 
-def conditioned(program: Program, *, nudged: bool = False) -> Conditioned:
-    """The same problem with centred columns, and with θ and y of order one.
-
-    If `nudged`, θ gains a variable for each row. Fixed at zero, its reduced cost is that row's dual slope.
-    """
+def conditioned(program: Program) -> Conditioned:
+    """The same problem with centred columns, and with θ and y of order one."""
     rows = _all_rows(program)
     units = program.loss.units(rows.y)
     centred = not rows.sparse and not program.loss.vector and (program.intercept or units.shift != 0)
@@ -98,8 +93,7 @@ def conditioned(program: Program, *, nudged: bool = False) -> Conditioned:
             constraints = [*constraints, units.stretch * level == means @ w - units.shift]
         if rows.offset is not None:
             theta += rows.offset / units.stretch
-        nudge = cp.Variable(len(rows.y)) if nudged else None
-        losses = program.loss.expression(theta if nudge is None else theta + nudge, units.y)
+        losses = program.loss.expression(theta, units.y)
         rest = penalty if program.linear is None else penalty + program.linear @ w
         problem = cp.Problem(cp.Minimize(_mean(program, rows, losses) + rest / units.factor), constraints)
-    return Conditioned(problem, w, level, means, units.shift, units.stretch, units.factor, nudge)
+    return Conditioned(problem, w, level, means, units.shift, units.stretch, units.factor)

@@ -36,6 +36,9 @@ class Rows:
     offset: Array | None = None
     transform: Callable[[Array], Array] | None = None
 
+    pass_overhead = 0.0  # What a pass costs beyond its arithmetic.
+    implicit = False  # Whether F is never built, so that only `columns` and `correlate` can read it.
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.F.shape[0], self.F.shape[-1]
@@ -79,6 +82,11 @@ class Rows:
         return replace(self, y=residuals, weight=None).per_column(
             lambda block: block.transpose_times(block.y.T if several else block.y)
         )
+
+    def promising(self, gains: Array, count: int) -> np.ndarray:
+        """Up to `count` columns that are worth trying together, given what each would gain alone."""
+        best = np.argpartition(-gains, count)[:count] if count < len(gains) else np.arange(len(gains))
+        return best[gains[best] > -np.inf]
 
     @functools.cached_property
     def first_look(self) -> tuple[Array, Array] | None:

@@ -42,7 +42,7 @@ class DaskRows:
     thinned: Source | None = None
     bare: Source | None = None
 
-    sparse = False
+    sparse = implicit = False
 
     @classmethod
     def of(cls, source: Source, row_shape: tuple[int, ...], weighted: bool, shifted: bool) -> "DaskRows":

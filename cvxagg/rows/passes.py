@@ -36,33 +36,37 @@ class Sums(NamedTuple):
     matrix: Any = None
 
 
+Location = tuple[Array, float]  # Weights and an intercept, or a move in them.
+Guess = tuple[float, float]  # The mean response and the constant model's θ, from which a loss guesses each θ.
+
+
 def expand(
-    rows: Rows, loss: Any, w: Array, intercept: float, order: Order, average: float | None = None
+    rows: Rows, loss: Any, w: Array, intercept: float, order: Order, guess: Guess | None = None
 ) -> Sums:
     """The loss and its derivatives at (w, intercept). Outside the domain, the value is infinite.
 
-    Given the `average` response, each row's loss is first replaced by its expansion about a guess of θ.
+    With a `guess`, each row's loss is first replaced by its expansion about a θ that suits its response.
     """
     if order == Order.FACTOR and isinstance(rows, Rows):  # Blocks would only have to be stacked again.
         with np.errstate(all="ignore"):
-            return _expand(loss, w, intercept, order, average, rows.ready())
-    return rows.reduce(partial(_expand, loss, w, intercept, order, average), partial(_merge, order))
+            return _expand(loss, w, intercept, order, guess, rows.ready())
+    return rows.reduce(partial(_expand, loss, w, intercept, order, guess), partial(_merge, order))
 
 
-def _expand(loss: Any, w: Array, intercept: float, order: Order, average: float | None, block: Rows) -> Sums:
+def _expand(loss: Any, w: Array, intercept: float, order: Order, guess: Guess | None, block: Rows) -> Sums:
     theta = at = block.theta(w, intercept)
-    if average is not None:
-        at = loss.guess(block.y, average)
+    if guess is not None:
+        at = loss.guess(block.y, *guess)
     low, high = loss.domain
     if (high < np.inf and not at.max() < high) or (low > -np.inf and not at.min() > low):
         return Sums(np.inf)
-    value = 0.0 if average is not None else float(block.weigh(loss.value(at, block.y)).sum())
+    value = 0.0 if guess is not None else float(block.weigh(loss.value(at, block.y)).sum())
     if not abs(value) < np.inf:
         return Sums(np.inf)
     if order == Order.VALUE:
         return Sums(value)
     first, second = loss.derivatives(at, block.y)
-    if average is not None:
+    if guess is not None:
         first = first + second * (theta - at)
     first, flattest = block.weigh(first), float(second.min())
     gradient = np.concatenate([[first.sum()], block.transpose_times(first)])
@@ -145,25 +149,71 @@ def design_root(rows: Rows) -> Array:
     )
 
 
-def row_slopes(
-    rows: Rows, loss: Any, w: Array, intercept: float, centred: bool, average: float | None
-) -> Array:
-    """Each row's weighted ℓ′, as `expand` has it. If `centred`, after a Newton step in the intercept."""
-    theta = replace(rows, weight=None).ready().theta(w, intercept)
-    at = theta if average is None else loss.guess(rows.y, average)
-    first, second = loss.derivatives(at, rows.y)
-    if average is not None:
-        first = first + second * (theta - at)
-    if rows.weight is not None:  # A row of no weight may be outside the domain.
-        first, second = (np.where(rows.weight > 0, rows.weigh(values).T, 0).T for values in (first, second))
-    return first - second * (first.sum() / second.sum()) if centred and second.any() else first
+def _dual_rows(
+    loss: Any, here: Location, then: Location | None, moves: list[Location], factor: float, block: Rows
+) -> tuple[Array, Array, Array]:
+    """ℓ′ `here`; what the `moves` add, with the curvature of `then`; and the sum's Fenchel–Young terms.
+
+    A row whose slope would leave the range that its loss has keeps the slope that it had.
+    """
+    theta = block.theta(*here)
+    slope, curvature = loss.derivatives(theta, block.y)
+    used = curvature if then is None else loss.derivatives(block.theta(*then), block.y)[1]
+    moved: Any = sum(block.times(d) + shift for d, shift in moves)
+    if loss.vector and moves:
+        moved = moved - (used * moved).sum(axis=1, keepdims=True)
+    change = factor * used * moved
+    terms = loss.fenchel_young(theta, block.y, slope, curvature, change) if moves else np.zeros(len(theta))
+    if not terms.sum() < np.inf:
+        change[~(terms < np.inf)] = terms[~(terms < np.inf)] = 0
+    return slope, change, terms
+
+
+def dual_sums(
+    rows: Rows, loss: Any, here: Location, then: Location | None, moves: list[Location], factor: float
+) -> tuple[float, Array]:
+    """For u = ℓ′ + factor·ℓ″·F·moves: the sum of the Fenchel–Young terms, and [1, F]ᵀ(u − ℓ′)."""
+
+    def sums(block: Rows) -> tuple[float, Array]:
+        change, terms = map(block.weigh, _dual_rows(loss, here, then, moves, factor, block)[1:])
+        return terms.sum(), np.concatenate([[change.sum()], block.transpose_times(change)])
+
+    return rows.reduce(sums)
+
+
+def row_slopes(rows: Rows, loss: Any, here: Location, then: Location | None, moves: list[Location]) -> Array:
+    """Each row's weight times its u, as `dual_sums` has it."""
+    slope, change, _ = _dual_rows(loss, here, then, moves, 1.0, replace(rows, weight=None).ready())
+    # A row of no weight may be outside the domain.
+    return (
+        slope + change
+        if rows.weight is None
+        else np.where(rows.weight > 0, rows.weigh(slope + change).T, 0).T
+    )
+
+
+def moments(rows: Rows) -> Array:
+    """The weighted Gram matrix of [1, F, y − offset], which is all that least squares needs of the rows."""
+
+    def gram(block: Rows) -> Array:
+        y = block.y if block.offset is None else block.y - block.offset
+        sides, matrix = np.array([np.ones(len(y)), y]), np.empty((block.shape[1] + 2,) * 2)
+        weighted = sides if block.weight is None else sides * block.weight
+        plain = block.weight is None and not block.sparse
+        matrix[1:-1, 1:-1] = block.F.T @ block.F if plain else _gram(block.F, np.sqrt(weighted[0]))[1:, 1:]
+        for end, side in zip((0, -1), weighted, strict=True):
+            matrix[end, 1:-1] = matrix[1:-1, end] = side @ block.F
+        matrix[:: len(matrix) - 1, :: len(matrix) - 1] = weighted @ sides.T
+        return matrix
+
+    return rows.reduce(gram)
 
 
 def column_squares(rows: Rows) -> Array:
     """Σ Fᵢⱼ² for each column. It is finite just when the column is, so this also checks the input."""
     if type(rows) is Rows and rows.first_look:
         return rows.first_look[0]
-    return getattr(rows, "per_column", rows.reduce)(_column_squares)
+    return (rows.per_column if isinstance(rows, Rows) else rows.reduce)(_column_squares)
 
 
 def _column_squares(block: Rows) -> Array:

@@ -47,6 +47,8 @@ def vote(X: Array, features: NDArray[np.intp], thresholds: Array, weights: Array
 class StumpRows(Rows):
     """Rows whose F is a `Stumps`. They serve only the route that works on a few columns at a time."""
 
+    implicit = True
+
     def columns(self, chosen: np.ndarray) -> Rows:
         stumps, n = self.F, len(self.y)
         table = np.empty((len(chosen), n), dtype=np.int8)
@@ -60,17 +62,17 @@ class StumpRows(Rows):
     def correlate(self, residuals: Array) -> Array:
         return residuals.sum() - 2 * np.cumsum(residuals[self.F.order], axis=1).ravel()[self.F.cuts]
 
-    def promising(self, gains: Array, level: float, count: int) -> NDArray[np.intp]:
-        """Stumps worth trying together: local peaks of `gains`, and of twins only the first.
+    def promising(self, gains: Array, count: int) -> NDArray[np.intp]:
+        """Local peaks of `gains`, and of identical stumps only the first.
 
-        If many gain more than `level`, the highest would crowd round a few thresholds, so they are cut into
-        `count` runs of neighbours that each send their best.
+        If many gain something, the highest would crowd round a few thresholds, so they are cut into `count`
+        runs of neighbours that each send their best.
         """
         padded = np.concatenate([[-np.inf], gains, [-np.inf]])
-        peaks = np.flatnonzero((gains > padded[:-2]) & (gains >= padded[2:]) & (gains > 0.8 * level))
-        if len(high := peaks[gains[peaks] > level]) > count:
+        peaks = np.flatnonzero((gains > padded[:-2]) & (gains >= padded[2:]))
+        if len(high := peaks[gains[peaks] > max(gains.max() / 3, 0)]) > count:
             run = np.arange(len(high)) * count // len(high)
             best = np.maximum.reduceat(gains[high], np.searchsorted(run, np.arange(count)))
             peaks = high[gains[high] == best[run]]
-        _, first = np.unique(gains[peaks].astype(np.float32), return_index=True)
-        return np.union1d(peaks[first], np.argmax(gains)) if gains.max() > -np.inf else peaks
+        peaks = peaks[np.unique(gains[peaks], return_index=True)[1]]
+        return peaks[super().promising(gains[peaks], count)]

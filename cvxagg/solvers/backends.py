@@ -84,12 +84,12 @@ class Solver:
     def at_limit(self, answer: Answer) -> str:
         return f"{self.name} stopped at a limit set in solver_options ({answer.native_status})"
 
-    def run(self, program: ConeProgram, accuracy: float, *, cautious: bool = False) -> Answer:
-        """Solve from cold. `cautious` trades speed for a better chance on a program that has stalled."""
+    def run(self, program: ConeProgram, accuracy: float, *, conservative: bool = False) -> Answer:
+        """Solve from cold. `conservative` trades speed for a better chance on a program that has stalled."""
         if self.name == "CLARABEL":
-            return _clarabel(program, accuracy, cautious, self.options)
+            return _clarabel(program, accuracy, conservative, self.options)
         if self.name == "SCS":
-            return _scs(program, accuracy, cautious, self.options)
+            return _scs(program, accuracy, conservative, self.options)
         return _through_cvxpy(program, self.name, self.options)
 
 
@@ -113,12 +113,14 @@ def _upper(program: ConeProgram) -> sp.csc_array:
     return sp.csc_array((P.data[keep], P.indices[keep], starts), shape=P.shape)
 
 
-def _clarabel(program: ConeProgram, accuracy: float, cautious: bool, options: Mapping[str, Any]) -> Answer:
+def _clarabel(
+    program: ConeProgram, accuracy: float, conservative: bool, options: Mapping[str, Any]
+) -> Answer:
     import clarabel
 
     settings, cones = clarabel.DefaultSettings(), program.cones
     ours = {"verbose": False, "tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
-    if cautious:
+    if conservative:
         ours |= {"max_step_fraction": 0.8, "static_regularization_constant": 1e-11}
     for key, value in {**ours, **options}.items():
         try:
@@ -130,7 +132,6 @@ def _clarabel(program: ConeProgram, accuracy: float, cautious: bool, options: Ma
     blocks += map(clarabel.PSDTriangleConeT, cones.semidefinite)
     blocks += [clarabel.ExponentialConeT()] * cones.exponential
     blocks += map(clarabel.PowerConeT, cones.power)
-    blocks += [clarabel.GenPowerConeT(powers, 1) for powers in cones.general_power]
     P = _upper(program)
 
     def solve(stop: threading.Event | None = None) -> Answer:
@@ -174,16 +175,18 @@ def _interruptible(solve: Callable[[threading.Event], T]) -> T:
     return result.result()
 
 
-def _scs(program: ConeProgram, accuracy: float, cautious: bool, options: Mapping[str, Any]) -> Answer:
+def _scs(program: ConeProgram, accuracy: float, conservative: bool, options: Mapping[str, Any]) -> Answer:
     import scs
 
     cones, rows = program.cones, len(program.b)
     # SCS needs at least one row, so a program without constraints gets 0 ≤ 1.
     A, b = (program.A, program.b) if rows else (sp.csc_array((1, len(program.c))), np.ones(1))
+    order = cones.scs_order() if cones.semidefinite else slice(None)
+    A, b = A[order] if cones.semidefinite else A, b[order]
     sizes = {"z": cones.zero, "l": cones.nonnegative if rows else 1, "ep": cones.exponential}
     lists = {"q": list(cones.second_order), "s": list(cones.semidefinite), "p": list(cones.power)}
     settings = {"verbose": False, "eps_abs": accuracy, "eps_rel": accuracy}
-    settings |= {"max_iters": 25_000 if cautious else 5_000, **options}
+    settings |= {"max_iters": 25_000 if conservative else 5_000, **options}
     if "eps" in settings:  # cvxpy's name for both tolerances
         settings["eps_abs"] = settings["eps_rel"] = settings.pop("eps")
     set_up = partial(
@@ -202,7 +205,9 @@ def _scs(program: ConeProgram, accuracy: float, cautious: bool, options: Mapping
     if info["status_val"] == _SCS_INTERRUPTED:
         raise KeyboardInterrupt
     status = _SCS_STATUS.get(info["status_val"], "stalled")
-    return Answer(status, info["status"], out["x"], out["s"][:rows], out["y"][:rows], info["iter"])
+    s, z = np.empty((2, len(b)))
+    s[order], z[order] = out["s"], out["y"]
+    return Answer(status, info["status"], out["x"], s[:rows], z[:rows], info["iter"])
 
 
 def _through_cvxpy(program: ConeProgram, name: str, options: Mapping[str, Any]) -> Answer:
@@ -212,10 +217,7 @@ def _through_cvxpy(program: ConeProgram, name: str, options: Mapping[str, Any]) 
         objective = program.c @ x
         if program.P is not None:
             objective += cp.quad_form(x, cp.psd_wrap(program.P)) / 2
-        constraints = []
-        if len(program.b):
-            slack = cp.Variable(len(program.b))
-            constraints = [program.A @ x + slack == program.b, *in_cones(slack, program.cones)]
+        constraints = in_cones(program.b - program.A @ x, program.cones) if len(program.b) else []
         problem = cp.Problem(cp.Minimize(objective), constraints)
         try:
             problem.get_problem_data(name, solver_opts={})
@@ -230,10 +232,9 @@ def _through_cvxpy(program: ConeProgram, name: str, options: Mapping[str, Any]) 
     status = _CVXPY_STATUS.get(problem.status, "stalled")
     if x.value is None:
         return _no_answer(program, status, problem.status)
-    s, z = (slack.value, constraints[0].dual_value) if constraints else (np.zeros(0), np.zeros(0))
-    return Answer(
-        status, problem.status, x.value, s, np.asarray(z, float), problem.solver_stats.num_iters or 0
-    )
+    # Not every solver gives multipliers, and polishing finds its own.
+    s, z = program.b - program.A @ x.value, np.full(len(program.b), np.nan)
+    return Answer(status, problem.status, x.value, s, z, problem.solver_stats.num_iters or 0)
 
 
 def _no_answer(program: ConeProgram, status: Status, native_status: str) -> Answer:

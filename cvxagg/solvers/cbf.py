@@ -40,7 +40,6 @@ def _sections(program: ConeProgram) -> Iterator[str]:
     scalars = affine[np.r_[:matrices_start, backwards, power_start : len(program.b)]]
 
     powers: list[tuple[float, ...]] = [(float(a), float(1 - a)) for a in cones.power]
-    powers += [tuple(map(float, a)) for a in cones.general_power]
     kinds = {a: position for position, a in enumerate(dict.fromkeys(powers))}
     domains = [f"{kind} {size}" for kind, size in (("L=", cones.zero), ("L+", cones.nonnegative)) if size]
     domains += [f"Q {size}" for size in cones.second_order] + ["EXP 3"] * cones.exponential

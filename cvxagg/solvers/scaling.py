@@ -19,9 +19,9 @@ class Scaled:
     rows: Array
     objective: float
 
-    def solve(self, solver: Solver, accuracy: float, *, cautious: bool = False) -> Answer:
+    def solve(self, solver: Solver, accuracy: float, *, conservative: bool = False) -> Answer:
         """The answer, back in the original units."""
-        out = solver.run(self.program, accuracy, cautious=cautious)
+        out = solver.run(self.program, accuracy, conservative=conservative)
         return replace(out, x=out.x * self.columns, s=out.s * self.rows, z=out.z * self.objective / self.rows)
 
 
@@ -41,8 +41,7 @@ def sizes(program: ConeProgram, leading: Array) -> tuple[Array, Array]:
     """
     A, cones = program.A, program.cones
     entries, owner = np.abs(A.data), _column_of_entry(A)
-    lengths = [*cones.second_order, *(k * (k + 1) // 2 for k in cones.semidefinite)]
-    lengths += [3] * (cones.exponential + len(cones.power)) + [len(a) + 1 for a in cones.general_power]
+    lengths = cones.lengths
 
     def row_sizes() -> Array:
         rows = np.abs(program.b)

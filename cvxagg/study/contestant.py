@@ -176,7 +176,7 @@ class Contestant:
         if callable(self.solver):
             listening = {"callback": recorder} if "callback" in _parameters(self.solver) else {}
             return self.solver(model, **listening | options)
-        if self.route == "newton" and not hasattr(model.family, "derivatives"):
+        if self.route == "newton" and not model.program.smooth:
             raise UnsupportedError(f"{model.family.name} has no derivatives")
         try:
             accuracy: dict[str, Any] = {"tol": self.tolerance} if self.tolerance else {}

@@ -101,7 +101,7 @@ def build(problem: Problem) -> Built:
     # This forgets whatever an earlier solve compiled or found.
     model = model.with_constraint(model.constraint)
     pickled, program, (n, columns) = dumps(model), model.program, model.shape
-    rows, form = program.rows.sample(program.rows.shape[0]), program.region.form()
+    rows, form = program.rows.sample(program.rows.shape[0]), program.region.form
     contents = rows.F, rows.y, rows.weight, rows.offset, program.linear, program.intercept, program.total
     # An address in the set's description would differ from one study to the next.
     described = " ".join(re.sub(r" at 0x\w+", "", repr(model.constraint)).split())

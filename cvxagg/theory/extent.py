@@ -8,7 +8,7 @@ import numpy as np
 from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.constraints import Inequality
 
-from cvxagg.geometry import ConvexSet
+from cvxagg.geometry.base import ConvexSet, Supported
 from cvxagg.geometry.norms import dual_exponent, norm
 from cvxagg.inputs import Array
 from cvxagg.routes.region import Region
@@ -23,7 +23,7 @@ class Extent:
 
     def __init__(self, constraint: ConvexSet, size: int) -> None:
         self.constraint, self.size, self._region = constraint, size, Region(constraint, None, size)
-        self.closed_form = hasattr(constraint, "support")
+        self.closed_form = isinstance(constraint, Supported)
         self._affordable = _CLOSED if self.closed_form else _SOLVED
         # An unbounded convex set holds a ray, and a direction with no pattern is not orthogonal to it.
         probe = np.sin(np.arange(1.0, size + 1) ** 2)

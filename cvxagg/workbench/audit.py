@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from cvxagg.errors import InfeasibleError
-from cvxagg.geometry import Box, Polytope, SetLike, as_set
+from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array
 from cvxagg.routes.region import Region
 from cvxagg.solvers.cones import CVXPY_LOCK, Cones
@@ -101,7 +101,7 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
     except ValueError as error:
         return SetReport(**found, convex=False if "convex" in str(error) else None, faults=(str(error),))
     bare = region_of(region.constraint.constraints, size)  # The same set, without its closed forms.
-    found |= {"convex": True, "cones": _count(bare.form().cones), "solvers": solvers}
+    found |= {"convex": True, "cones": _count(bare.form.cones), "solvers": solvers}
     try:
         centre = bare.nearest(np.zeros(size))
     except InfeasibleError:
@@ -113,7 +113,7 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
     points = centre + unit * steps * np.geomspace(0.05, 5, _PROBES)[:, None] / np.sqrt(size)
     errors, faults = {}, []
     for method, compare in _COMPARISONS.items():
-        if not hasattr(region.constraint, method):
+        if getattr(region.constraint, method, None) is None:
             continue
         try:
             errors[method] = float(
@@ -151,7 +151,7 @@ def _count(cones: Cones) -> dict[str, int]:
         "second-order": len(cones.second_order),
         "semidefinite": len(cones.semidefinite),
         "exponential": cones.exponential,
-        "power": len(cones.power) + len(cones.general_power),
+        "power": len(cones.power),
     }
     return {kind: count for kind, count in counts.items() if count}
 
@@ -166,42 +166,7 @@ def _project(shape: Any, bare: Region, point: Array, unit: float) -> float:
     return float(np.abs(shape.project(point.copy()) - bare.nearest(point)).max()) / unit
 
 
-def _project_derivative(shape: Any, bare: Region, point: Array, unit: float) -> float:
-    step = np.sin(np.arange(1.0, bare.size + 1) ** 2)
-    diagonal, normal = shape.project_derivative(point, shape.project(point))
-    change = (shape.project(point + 1e-6 * unit * step) - shape.project(point - 1e-6 * unit * step)) / (
-        2e-6 * unit
-    )
-    return float(np.abs(diagonal * step - normal * (normal @ step) - change).max())
-
-
-def _cell(shape: Any, bare: Region, point: Array, unit: float) -> float:
-    """The cell at the nearest point must hold that point, and lie inside the set."""
-    w = shape.project(point)
-    if (cell := shape.cell(w, point - w)) is None:
-        return 0.0
-    piece: Any = Box(cell.lower, cell.upper)
-    if cell.normal is not None:
-        side = (cell.normal, cell.level)
-        piece &= Polytope(None, None, *side) if cell.equality else Polytope(*side)
-    inner = Region(as_set(piece), None, bare.size)
-    far = [inner.nearest(target) for target in (10 * point, -10 * point)]
-    return float(np.abs([inner.nearest(w) - w, *(bare.nearest(v) - v for v in far)]).max()) / unit
-
-
-def _gains(shape: Any, bare: Region, point: Array, unit: float) -> float:
-    """At an optimum, no column without weight may gain more than one with weight."""
-    w = bare.nearest(point)
-    if (gains := shape.gains(point - w)) is None:
-        return 0.0
-    used = np.abs(w) > _AGREES * unit
-    return max(gains[~used].max(initial=-np.inf) - gains[used].min(initial=np.inf), 0) / unit
-
-
 _COMPARISONS: dict[str, Callable[[Any, Region, Array, float], float]] = {
     "support": _support,
     "project": _project,
-    "project_derivative": _project_derivative,
-    "cell": _cell,
-    "gains": _gains,
 }

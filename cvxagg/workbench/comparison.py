@@ -120,7 +120,7 @@ def compare(
         except (InfeasibleError, NoOptimumError) as error:
             fits.append(None)
             notes.append(f"{name}: {error}")
-    held_out = held_out_deviance(model, shapes, cv, n_jobs, seed)
+    held_out = held_out_deviance(model, [(shape, model.penalty) for shape in shapes], cv, n_jobs, seed)
     if not np.isfinite(held_out.mean).any():
         raise ValueError("; ".join(["no set has a finite deviance on every held-out row", *notes]))
     extras = [

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from cvxpy.constraints import Equality, Inequality, Zero
 
 from cvxagg.geometry import Unconstrained
+from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.routes.region import Region
 from cvxagg.solvers.backends import Answer, Solver
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem
@@ -125,18 +126,29 @@ def explain(fit: Any, *, most: int = 100) -> Explanation:
             "pickling dropped this fit's set or penalty, which was your own code: explain it first"
         )
     local, w = _Local(fit), fit.weights
-    if fit.model is not None and fit.checksum is not None:
-        local.region.form()
-        if local.region.checksum() != fit.checksum:
-            raise ValueError(
-                "the set or the penalty has changed since this fit, through a variable or a Parameter"
-            )
+    if fit.model is not None and fit.checksum is not None and local.region.checksum() != fit.checksum:
+        raise ValueError(
+            "the set or the penalty has changed since this fit, through a variable or a Parameter"
+        )
     zeros = np.flatnonzero(~in_use(fit))
-    gains = local.region.closed_form("gains")
-    if gains and (earned := gains(-local.gradient)) is not None and len(zeros) < len(w):
-        # With sparse optima, every column in use earns the same, and that is the price.
-        price = float(np.median(np.delete(earned, zeros)))
-        pairs = {j: (float(earned[j]) if earned[j] else -abs(float(local.gradient[j])), price) for j in zeros}
+    structure = local.region.structure
+    if (
+        isinstance(structure, Polyhedral)
+        and local.region.quadratic is None
+        and structure.sparse_at.all()
+        and len(zeros) < len(w)
+    ):
+        # A column's reduced cost is what its price exceeds its gain by.
+        ways = np.where(
+            [structure.upper > 0, structure.lower < 0], [-local.gradient, local.gradient], -np.inf
+        )
+        gains, costs = ways.max(axis=0), structure.reduced_costs(local.gradient, w)
+        pairs = {
+            j: (float(gains[j]), float(gains[j] + costs[j]))
+            if costs[j] < np.inf
+            else (abs(float(local.gradient[j])), np.inf)
+            for j in zeros
+        }
     else:
         pairs = {j: local.offer(int(j)) for j in sorted(zeros, key=lambda j: -abs(local.gradient[j]))[:most]}
     unused = [
@@ -154,7 +166,7 @@ def in_use(fit: Any) -> np.ndarray:
     """Which columns have more weight than a solver's zero, judged by their effect on θ if that is known."""
     if fit.model is None:
         return np.abs(fit.weights) > _ZERO * np.abs(fit.weights).max()
-    effects = np.abs(fit.weights) / fit.model.program.natural
+    effects = np.abs(fit.weights) / fit.model.program.units
     return effects > max(_ZERO * min(effects.max(), 1), 1e-10)
 
 
@@ -202,7 +214,7 @@ class _Local:
         scaled = scale(program, np.full(len(self.w), self.unit))
         answer = scaled.solve(Solver(), 1e-12)
         settled = "solved" in answer.status or answer.status == "infeasible"
-        return answer if settled else scaled.solve(Solver(), 1e-9, cautious=True)
+        return answer if settled else scaled.solve(Solver(), 1e-9, conservative=True)
 
     def bindings(self) -> tuple[Binding, ...]:
         if not self.constraints:
@@ -239,7 +251,7 @@ class _Local:
         pin = sp.csc_array(np.eye(1, len(form.c), column))
         A, cones = sp.vstack([pin, form.A], format="csc"), replace(form.cones, zero=form.cones.zero + 1)
         for sign in 1, -1:
-            step, (lower, upper) = sign * _NUDGE * self.unit, self.region.bounds
+            step, (lower, upper) = sign * _NUDGE * self.unit, self.region.box
             if not lower[column] <= step <= upper[column]:
                 continue
             answer = self._solve(replace(form, A=A, b=np.concatenate([[step], form.b]), cones=cones))

@@ -95,7 +95,7 @@ def cut(
         shares = total * np.linalg.inv(np.vstack([_CORNERS.T, np.ones(3)]))
         basis[chosen], origin[chosen] = shares[:, :2], shares[:, 2]
         point, corners = w[chosen] @ _CORNERS / total, _CORNERS
-    unit = max(np.abs(region.form().b).max(initial=0), np.abs(w).max() if fit else 0) or 1.0
+    unit = max(np.abs(region.form.b).max(initial=0), np.abs(w).max() if fit else 0) or 1.0
     outline, window = _outline(region, origin, basis, np.vstack([corners, point]), unit)
     picture = Slice(
         short(region.constraint),
@@ -129,7 +129,7 @@ def _size(constraint: Any) -> int:
     for size in 2, 3:
         region = region_of(constraint, size)
         try:
-            region.form()
+            region.validate()
             accepted[size] = region
         except (ValueError, IndexError) as error:
             reason = error

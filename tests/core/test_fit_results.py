@@ -36,10 +36,10 @@ def test_plot_draws_each_weight_by_name():
     assert {*"abcd"} <= {label.get_text() for label in axes.get_yticklabels()}
 
 
-def test_the_gap_is_a_proof_on_a_bounded_set_and_an_estimate_on_an_unbounded_one():
+def test_the_gap_is_a_proof_on_bounded_and_unbounded_sets():
     assert ca.aggregate(F, Y, "poisson", SETS["auxiliary"][0]).proof
     free = ca.aggregate(F, Y, "poisson", ca.Unconstrained())
-    assert not free.proof and "an estimate" in free.summary()
+    assert free.proof and "a proof" in free.summary()
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -11,7 +11,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
-import cvxagg as ca
 from problems.benchmarks.stress import trial
 from problems.benchmarks.stress_judge import Answer, Judge
 from problems.benchmarks.stress_models import bound, by_cvxagg, by_hand
@@ -20,21 +19,18 @@ from problems.benchmarks.stress_sets import ALONE, WITH_SIMPLEX, Set, draw_set
 from problems.benchmarks.stress_store import REGRESSIONS, load, store
 from problems.benchmarks.stress_terms import Term
 
-HAS_EVERY_LOSS = hasattr(ca, "Tweedie")
-SOLVED = ("right",) if HAS_EVERY_LOSS else ("right", "no proof")
 
-
-@pytest.mark.parametrize("first", [0, 50, 100, *range(EVERYTHING, EVERYTHING + 200 * HAS_EVERY_LOSS, 50)])
+@pytest.mark.parametrize("first", [0, 50, 100, *range(EVERYTHING, EVERYTHING + 200, 50)])
 def test_a_slice_of_the_benchmark(first):
     trials = [trial(seed, [by_cvxagg]) for seed in range(first, first + 50)]
-    assert [done for done in trials if done.verdicts[0].kind not in SOLVED] == []
+    assert [done for done in trials if done.verdicts[0].kind != "right"] == []
 
 
 @pytest.mark.parametrize("path", sorted(REGRESSIONS.glob("*.npz")), ids=lambda path: path.stem)
 def test_a_stored_regression(path):
     problem, may_give_up, options = load(path)
     verdict = Judge(problem)(by_cvxagg(problem, **options))
-    assert verdict.kind in (*SOLVED, *["unsolved"] * may_give_up), (problem.description, verdict)
+    assert verdict.kind in ("right", *["unsolved"] * may_give_up), (problem.description, verdict)
 
 
 def test_a_gap_is_a_true_bound_far_from_the_optimum_too():

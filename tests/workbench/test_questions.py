@@ -99,9 +99,6 @@ def test_check_reports_a_set_that_is_not_convex(shape):
         ("support", lambda self, z: np.nan),
         ("project", lambda self, w: w / max(np.abs(w).sum(), 1)),
         ("project", lambda self, w: w[:, 0]),
-        ("project_derivative", lambda self, w, p: (np.ones(len(w)), 0 * w)),
-        ("cell", lambda self, w, z: ca.Box(-1, 1).cell(w, z)),
-        ("gains", lambda self, z: z),
     ],
 )
 def test_check_catches_a_wrong_closed_form(method, wrong):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import pairwise
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,24 @@ import scipy.sparse as sp
 
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
-from cvxagg.routes.cuts import Cuts, relaxations, with_leading_variable, with_rows
-from cvxagg.routes.program import EPSILON, Point, Program
-from cvxagg.routes.search import Proposal
+from cvxagg.routes import settings
+from cvxagg.routes.program import Point, Program
+from cvxagg.routes.settings import EPSILON
 from cvxagg.rows.blocks import Rows
-from cvxagg.rows.passes import dense, design_root, highest
+from cvxagg.rows.passes import Location, dense, design_root, highest
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem, in_cones
-from cvxagg.solvers.linear import solve_linear
+from cvxagg.solvers.linear import Cuts, relaxations, solve_linear
 from cvxagg.solvers.scaling import scale
 
-NOWHERE = np.zeros(0)
-_LARGEST_WHITENING = 500  # Columns.
+
+class Finding(Enum):
+    FOUND = "there is such a ray"
+    NONE = "there is none"
+    UNKNOWN = "the solver cannot tell"
+
+
+Search = tuple[Finding, Array]
+_NO_RAY = np.zeros(0)
 
 
 def _signed(loss: Any, intercept: bool, block: Rows) -> tuple[Any, Array]:
@@ -46,71 +53,66 @@ def _violations(program: Program, ray: Array, noise: Array, count: int) -> tuple
     return highest(program.rows, score, count)
 
 
-def separating_ray(program: Program, point: Point) -> Array:
+def separating_ray(program: Program, point: Point) -> Search:
     """As `escape`, which it can often spare."""
     # Weights that already put every row on its own side are such a ray, if the set holds it.
-    ray, region = np.append(point.intercept, point.w), program.region
-    project, far = region.closed_form("project"), 1e30 * point.w
-    held = project and np.array_equal(project(far), far)
-    if held and _violations(program, ray, -1e-12 * np.abs(ray), 1)[0][0] < 0:
-        return ray
+    ray, region, far = np.append(point.intercept, point.w), program.region, point.w / EPSILON**2
+    held = (
+        region.structure is not None and region.penalty is None and np.array_equal(region.nearest(far), far)
+    )
+    if held and _violations(program, ray, -settings.FEASIBLE_SUM * np.abs(ray), 1)[0][0] < 0:
+        return Finding.FOUND, ray
     return escape(program)
 
 
 def _basis(program: Program) -> tuple[Any, Array]:
     """Directions that move θ by one each, orthogonally if that is affordable; and which move it at all."""
-    units = np.append(1.0, program.natural / program.unit)
-    if len(units) > _LARGEST_WHITENING or program.rows.sparse or program.loss.vector:
+    units = np.append(1.0, program.units / program.unit)
+    if len(units) > settings.LARGEST_WHITENED or program.rows.sparse or program.loss.vector:
         return sp.diags_array(units).tocsr(), np.ones(len(units))
     root = design_root(program.rows) * units / np.sqrt(program.rows.shape[0])
     root[:, 0] *= program.intercept
     _, singular, turn = np.linalg.svd(root)
     singular = np.append(singular, np.zeros(len(units) - len(singular)))
-    if singular[len(units) - 2 + program.intercept] > 1e-3:
+    if singular[len(units) - 2 + program.intercept] > settings.WELL_CONDITIONED**0.5:
         return sp.diags_array(units).tocsr(), np.ones(len(units))
-    moves = singular > 1e-13 * singular[0]
+    moves = singular > settings.SINGULAR * singular[0]
     return units[:, None] * turn.T / np.where(moves, singular, 1), moves * 1.0
 
 
-def escape(program: Program, origin: Array | None = None, length: float = 0.0) -> Array:
-    """A ray of the set, or a move of this `length` within it from `origin`, that harms no row and helps some.
-
-    The result is `NOWHERE` if there is none, and another empty array if the solver cannot tell.
-    """
+def escape(program: Program, origin: Array | None = None, length: float = 0.0) -> Search:
+    """A ray of the set, or a move of this `length` in it from `origin`, that harms no row and helps some."""
     found = _escape(program, origin, length, *_basis(program))
-    if found is NOWHERE or len(found):
+    if found[0] is not Finding.UNKNOWN:
         return found
     # Units that suit the columns can hide a weight's ties to its neighbours in the set, so try the set's own.
-    units = np.append(1.0, np.full(program.region.size, program.natural.min() / program.unit))
+    units = np.append(1.0, np.full(program.region.size, program.units.min() / program.unit))
     return _escape(program, origin, length, sp.diags_array(units).tocsr(), np.ones(len(units)))
 
 
 def _is_ray(form: ConeProgram, x: Array, units: Array) -> bool:
-    """Whether each linear row and second-order cone holds along x, by its own terms and not the solver's."""
+    """Whether each constraint holds along x, by its own terms and not by the solver's."""
     shares, cleaned = np.abs(x[: len(units)]) / units, x.copy()
-    cleaned[: len(units)] *= shares > 1e-9 * shares.max()  # Those may be the solver's noise, or a real tie.
-    linear, edges = form.linear_rows, form.linear_rows + np.cumsum([0, *form.cones.second_order])
-
-    def holds(v: Array) -> bool:
-        s = -(form.A @ v)
-        s[: form.cones.zero] = -np.abs(s[: form.cones.zero])
-        error = 1e-6 * (abs(form.A) @ (np.abs(v) + 1e-3 * units.min()))
-        return bool(np.all(s[:linear] >= -error[:linear])) and all(
-            np.linalg.norm(s[tip + 1 : end]) - s[tip] <= error[tip:end].sum() for tip, end in pairwise(edges)
-        )
-
-    return holds(x) or holds(cleaned)
+    cleaned[: len(units)] *= (
+        shares > settings.FEASIBLE * shares.max()
+    )  # The rest may be noise, or a real tie.
+    cone = replace(form, b=0 * form.b)
+    margins = (
+        (v, settings.ROUGH_ACCURACY * (form.absolute @ (np.abs(v) + 1e-3 * units.min())))
+        for v in (x, cleaned)
+    )
+    return any((cone.violation(v, margin) <= 0).all() for v, margin in margins)
 
 
-def _escape(program: Program, origin: Array | None, length: float, basis: Any, moves: Array) -> Array:
-    size, form = program.region.size, program.region.form()
+def _escape(program: Program, origin: Array | None, length: float, basis: Any, moves: Array) -> Search:
+    size, form = program.region.size, program.region.form
     limits = np.zeros(len(form.b)) if origin is None else form.b - form.A[:, :size] @ origin
     cone = replace(form, b=limits)
     if form.c.any():  # The penalty must not rise.
-        cone = with_rows(cone, form.c[None], np.zeros(1))
+        cone = cone.with_rows(form.c[None], np.zeros(1))
     if form.P is not None:
-        cone = with_rows(cone, sp.vstack([form.P, -form.P]), np.zeros(2 * len(form.c)))
-    cone = with_leading_variable(cone)
+        cone = cone.with_rows(sp.vstack([form.P, -form.P]), np.zeros(2 * len(form.c)))
+    cone = replace(cone, P=None, c=0 * cone.c).with_variables(0, np.zeros(1))
     A = sp.hstack([sp.csc_array(cone.A[:, : size + 1] @ basis), cone.A[:, size + 1 :]], format="csc")
     scaled = scale(replace(cone, A=sp.csc_array(A)), np.ones(size + 1), objective=1.0)
     cone = scaled.program
@@ -123,23 +125,23 @@ def _escape(program: Program, origin: Array | None, length: float, basis: Any, m
 
     gain = program.rows.reduce(helped) @ basis * moves
     if not gain.any():
-        return NOWHERE
+        return Finding.NONE, _NO_RAY
     gain /= np.abs(gain).max()
     cone = replace(cone, c=np.append(-gain, np.zeros(len(cone.c) - size - 1)))
     if origin is None:
         box = sp.eye_array(size + 1)
         cone, enough = (
-            with_rows(cone, sp.vstack([box, -box]), np.ones(2 * size + 2)),
-            1e-9 if form.polyhedral else 1e-5,
+            cone.with_rows(sp.vstack([box, -box]), np.ones(2 * size + 2)),
+            settings.FEASIBLE if form.polyhedral else 10 * settings.ROUGH_ACCURACY,
         )
     else:
-        cone, enough = with_rows(cone, gain[None], np.array([length])), 0.9 * length
-    accuracy = 1e-13 if form.polyhedral else 1e-8
+        cone, enough = cone.with_rows(gain[None], np.array([length])), 0.9 * length
+    accuracy = settings.SINGULAR if form.polyhedral else 10 * settings.FEASIBLE
 
     def violated(x: Array) -> Cuts:
         u = x[: size + 1] * moves
         noise = 50 * EPSILON * (abs(basis) @ np.abs(u)) + accuracy * np.abs(u).max() * np.append(
-            1, program.natural / program.unit
+            1, program.units / program.unit
         )
         scores, rows = _violations(program, basis @ u, noise, 2 * size + 50)
         normals = rows[scores > 0] @ basis * moves
@@ -147,24 +149,25 @@ def _escape(program: Program, origin: Array | None, length: float, basis: Any, m
 
     for x, satisfied in relaxations(cone, violated):
         if gain @ x[: size + 1] < enough:
-            return NOWHERE
+            return Finding.NONE, _NO_RAY
         if satisfied:
             whole = np.append((basis @ x[: size + 1])[1:], (x * scaled.columns)[size + 1 :])
-            if origin is not None or _is_ray(form, whole, program.natural / program.unit):
-                return basis @ (x[: size + 1] * moves)
-    return np.zeros(0)
+            if origin is not None or _is_ray(form, whole, program.units / program.unit):
+                return Finding.FOUND, basis @ (x[: size + 1] * moves)
+    return Finding.UNKNOWN, _NO_RAY
 
 
-def falling_ray(program: Program, point: Point, proposal: Proposal | None) -> Array | None:
+def falling_ray(program: Program, ways: list[Location]) -> Array | None:
     """With a penalty or a known design: a ray along which the objective's final slope is negative.
 
     A final slope of zero counts too if θ moves, since a strictly convex loss only approaches that slope.
+    That is looked for along the `ways` in which the fit has been moving.
     """
-    rows, form, size = program.rows.sample(program.rows.shape[0]), program.region.form(), program.region.size
+    rows, form, size = program.rows.sample(program.rows.shape[0]), program.region.form, program.region.size
     if program.loss.vector:
         return None
     falling, rising = program.loss.end_slopes(rows.y)
-    units = program.natural
+    units = program.units
     with CVXPY_LOCK:
         u, auxiliary = cp.Variable(size + 1), cp.Variable(len(form.c) - size + 1)
         x = cp.hstack([cp.multiply(units, u[1:]), auxiliary])[:-1]
@@ -177,7 +180,6 @@ def falling_ray(program: Program, point: Point, proposal: Proposal | None) -> Ar
             constraints += [part[steep] <= 0] if steep.any() else []
             slope += rows.weigh(np.where(steep, 0, rates)) @ cp.pos(part) / program.total
         problems = [(slope / program.null, constraints)]
-        ways = [(point.w, point.intercept), *([(proposal.d, proposal.shift)] if proposal else [])]
         for d, shift in ways if program.can_escape else ():
             moved = rows.times(d) + shift
             aim = moved / (np.abs(moved).sum() * program.unit or 1)

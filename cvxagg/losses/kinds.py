@@ -1,0 +1,213 @@
+"""Decide which kind a user's own loss is, and supply from its expression whatever that kind owes.
+
+The expression is the definition. Formulas that the user wrote beside it only save time, and are checked.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cvxagg.inputs import Array
+from cvxagg.lazy import cp
+from cvxagg.losses.base import REAL, Family, Interval, Loss, Pieces, PiecewiseLinear, SmoothLoss, Units
+from cvxagg.losses.calculus import Jet, UnknownAtomError, differentiate, domain_of, exact_jet, has_kinks
+from cvxagg.solvers.cones import CVXPY_LOCK
+
+_FAR = 1e100  # Beyond every kink, and yet far from overflow.
+_MOST_KINKS = 16  # For each row. A loss with more takes the conic route.
+_AGREEMENT = 1e-7  # Two formulas for one number may differ by this share of its terms, through rounding.
+_SECANT = 1e-4  # The move, as a share of θ's own scale, over which a slope is compared with the values.
+
+
+class OwnLoss(Loss):
+    """A user's loss of no special kind. It takes the conic route, and ends on an estimate."""
+
+    def __init__(self, loss: Loss, y: Array) -> None:
+        self.loss, self.nonnegative, self.quadratic = loss, loss.nonnegative, loss.quadratic
+        with CVXPY_LOCK:
+            self.nonnegative |= not loss.vector and loss.expression(cp.Variable(len(y)), y).is_nonneg()
+        self.open_range, self.vector = loss.open_range, loss.vector
+        self._domain = loss.domain
+        if not isinstance(loss, Family) and loss.domain == REAL and not loss.vector:
+            ends = [domain_of(partial(self._for_one, response)) for response in (y.min(), y.max())]
+            self._domain = min(low for low, _ in ends), max(high for _, high in ends)
+
+    def _for_one(self, response: float, theta: cp.Expression) -> cp.Expression:
+        return self.loss.expression(theta, np.full(theta.shape, response))
+
+    def _jet(self, theta: Array, y: Array) -> Jet:
+        return differentiate(lambda variable: self.loss.expression(variable, np.ravel(y)), theta)
+
+    @property
+    def name(self) -> str:
+        return self.loss.name
+
+    @property
+    def domain(self) -> Interval:
+        return self._domain
+
+    @property
+    def mean_range(self) -> Interval:
+        return self.loss.mean_range
+
+    def expression(self, theta: cp.Expression, y: Array) -> cp.Expression:
+        return self.loss.expression(theta, y)
+
+    def value(self, theta: Array, y: Array) -> Array:
+        return self.loss.value(theta, y)
+
+    def units(self, y: Array) -> Units:
+        return self.loss.units(y)
+
+    def escapes(self, F: Any, y: Array) -> tuple[Any, Array]:
+        return self.loss.escapes(F, y) if self.vector else super().escapes(F, y)
+
+    def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
+        """Raise a ValueError if the user's formulas contradict the expression at these θ, of scale `unit`."""
+        stated, defined = self.value(theta, y), Loss.value(self.loss, theta, y)
+        terms = np.abs(defined) + np.abs(theta.T * y).T.reshape(len(y), -1).max(axis=1)
+        self._refuse("value", np.abs(stated - defined) > _AGREEMENT * (1e-7 + terms), theta, y)
+
+    def _refuse(self, method: str, wrong: np.ndarray, theta: Array, y: Array) -> None:
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise ValueError(
+                f"{self.name}'s {method} contradicts its cvxpy expression, as at θ = {theta[row]} and "
+                f"y = {y[row]}. Correct it, or remove it: the expression is enough"
+            )
+
+
+class OwnSmooth(OwnLoss, SmoothLoss):
+    """A user's smooth loss, with their derivatives if they gave some."""
+
+    def __init__(self, loss: Loss, y: Array, stated: Any) -> None:
+        super().__init__(loss, y)
+        self.stated = stated
+
+    def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
+        first, second = self.stated(theta, y) if self.stated else self._jet(theta, y)[1:]
+        return np.broadcast_to(first, theta.shape).astype(float), np.broadcast_to(second, theta.shape).astype(
+            float
+        )
+
+    def fenchel_young(self, theta: Array, y: Array, slope: Array, curvature: Array, change: Array) -> Array:
+        own = self.loss.fenchel_young if self.vector and isinstance(self.loss, SmoothLoss) else None
+        return (own or super().fenchel_young)(theta, y, slope, curvature, change)
+
+    def guess(self, y: Array, average: float, centre: float) -> Array:
+        return (
+            self.loss.guess(y, average, centre) if isinstance(self.loss, Family) else np.full_like(y, centre)
+        )
+
+    def centre(self, y: Array, average: float) -> float:
+        known = isinstance(self.loss, Family) or self.vector
+        return self.loss.centre(y, average) if known else super().centre(y, average)
+
+    def end_slopes(self, y: Array) -> tuple[Array, Array]:
+        if isinstance(self.loss, Family) or self.vector:
+            return self.loss.end_slopes(y)
+        ends = (self.derivatives(np.full_like(y, side * _FAR), y)[0] * side for side in (-1, 1))
+        # A slope that is only just positive so far out is on its way to zero, and a huge one to infinity.
+        falling, rising = (np.where(np.abs(end) < _FAR**0.25, end.round(20), np.inf) for end in ends)
+        return falling + 0.0, rising + 0.0
+
+    def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
+        super().verify(theta, y, unit)
+        if not self.stated or self.vector:
+            return
+        first, second = self.derivatives(theta, y)
+        try:
+            exact = exact_jet(lambda variable: self.loss.expression(variable, y), theta)
+            low = high = exact.first
+            bend, margin = (
+                exact.second,
+                _AGREEMENT * (np.abs(low) + exact.second * (np.abs(theta) + unit)),
+            )
+        except UnknownAtomError:  # A convex function's slope lies between those of the chords on either side.
+            step = _SECANT * np.minimum(unit, np.minimum(theta - self.domain[0], self.domain[1] - theta))
+            before, here, after = (Loss.value(self.loss, theta + side * step, y) for side in (-1, 0, 1))
+            low, high = (here - before) / step, (after - here) / step
+            bend, margin = (high - low) / step, 1e-14 * (np.abs(here) + np.abs(first * theta)) / step
+        margin = margin + 1e-14 * (np.abs(y) + np.abs(first).max())
+        self._refuse("first derivative", (first < low - margin) | (first > high + margin), theta, y)
+        # The curvature cannot make a proof false, and a jump in it may fall on either side of a row.
+        far_off = np.abs(second - bend) > (np.abs(second) + np.abs(bend)) / 10 + margin / unit / _SECANT
+        self._refuse("second derivative", far_off & (curvature and far_off.mean() > 0.25), theta, y)
+
+
+class OwnPiecewise(OwnLoss, PiecewiseLinear):
+    """A user's piecewise-linear loss. The kinks are where its lines cross."""
+
+    _known: tuple[Array, Pieces] | None = None
+
+    def pieces(self, y: Array) -> Pieces:
+        if (known := self._known) is not None and np.array_equal(known[0], y):
+            return known[1]
+
+        # Each line is a point on it, with the value and the slope there. The outermost are found first.
+        def line(theta: Array) -> Array:
+            return np.array([theta, *self._jet(theta, y)[:2]])
+
+        def crossing(a: Array, b: Array) -> Array:
+            rise = np.where(b[2] > a[2], b[2] - a[2], np.inf)
+            return a[0] + (a[1] - b[1] + b[2] * (b[0] - a[0])) / rise
+
+        ends = [line(np.full_like(y, side * _FAR))[2] for side in (-1, 1)]
+        lines, reach = [], np.abs(y) + np.abs(y - np.median(y)).mean() + np.finfo(float).tiny ** 0.5
+        for side, slope in zip((-1, 1), ends, strict=True):
+            # The nearest point that has the final slope gives that line with the least rounding error.
+            distance = reach if np.ptp(y) or y[0] else np.ones_like(y)
+            while not (done := (found := line(y + side * distance))[2] == slope).all():
+                distance = np.where(done, distance, 16 * distance)
+            lines.append(found)
+        kinks: list[Array] = []
+        rises, left = [], lines[0]
+        while len(lines) > 1:
+            middle, right = line(crossing(left, lines[1])), lines[1]
+            terms = np.abs(left[1]) + np.abs(right[1]) + (right[2] - left[2]) * np.abs(middle[0])
+            above = middle[1] - left[1] - left[2] * (middle[0] - left[0]) > 1e-14 * terms
+            if (between := above & (middle[2] > left[2]) & (middle[2] < right[2])).any():
+                lines.insert(1, np.where(between, middle, right))
+            else:
+                kinks.append(np.where(right[2] > left[2], middle[0], kinks[-1] if kinks else middle[0]))
+                rises.append(right[2] - left[2])
+                lines.pop(0)
+                left = lines[0]
+            if len(kinks) + len(lines) > _MOST_KINKS + 2:
+                raise UnknownAtomError
+        # A kink at the response itself is found only to rounding, and is then put there.
+        at = np.where(np.abs(np.array(kinks) - y) <= 1e-14 * reach, y, kinks)
+        self._known = y, Pieces(at, np.array(rises), ends[0], Loss.value(self.loss, at[0], y))
+        return self._known[1]
+
+    def end_slopes(self, y: Array) -> tuple[Array, Array]:
+        return -self._jet(np.full_like(y, -_FAR), y).first, self._jet(np.full_like(y, _FAR), y).first
+
+
+def of_its_kind(loss: Loss, y: Array) -> Loss:
+    """`loss` as a `SmoothLoss` or a `PiecewiseLinear` if it is one. `y` holds some of the responses."""
+    if type(loss).__module__.startswith("cvxagg."):
+        return loss
+    stated = getattr(loss, "derivatives", None)
+    if loss.vector:
+        return OwnSmooth(loss, y, stated) if stated and isinstance(loss, SmoothLoss) else OwnLoss(loss, y)
+    with CVXPY_LOCK:
+        theta = cp.Variable(len(y))
+        expression = loss.expression(theta, y)
+    if expression.shape != y.shape:
+        raise ValueError(f"{loss.name}'s expression must have one entry for each row, and not their sum")
+    if not expression.is_convex():
+        raise ValueError(f"{loss.name}'s expression is not convex by the DCP rules")
+    try:
+        if expression.is_pwl() and len(expression.variables()) == 1:
+            exact_jet(lambda variable: loss.expression(variable, y), y)
+            (kinked := OwnPiecewise(loss, y)).pieces(y)
+            return kinked
+        if not stated:
+            exact_jet(lambda variable: loss.expression(variable, y), y)
+    except UnknownAtomError:
+        return OwnLoss(loss, y)
+    return OwnSmooth(loss, y, stated) if stated or not has_kinks(expression) else OwnLoss(loss, y)

@@ -1,0 +1,255 @@
+"""The quadratic model of the loss at a point, with the intercept minimised out, and its linear algebra."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+from scipy.sparse.linalg import LinearOperator, cg
+
+from cvxagg.inputs import Array
+from cvxagg.routes.program import Program
+from cvxagg.routes.settings import (
+    EPSILON,
+    FEWEST_PRICED,
+    ILL_CONDITIONED,
+    ROUNDING,
+    SINGULAR,
+    TINY,
+    WELL_CONDITIONED,
+)
+from cvxagg.rows.passes import Location, Order, Sums, dense
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """The Hessian in w once the intercept has followed: a Gram matrix H, or a root R with H = RᵀR.
+
+    A sparse root cannot be centred in place. It stands for R − outer(`ones`, `means`).
+    """
+
+    gram: Array | None
+    root: Any
+    size: Array  # √Hⱼⱼ before centring, which is what rounding errors are relative to.
+    means: Any = 0.0  # The intercept follows a step d by −means·d.
+    level: float = np.inf  # The second derivative in the intercept; infinite if there is none.
+    ones: Array | None = None
+    source: Program | None = None  # The rows that it was summed over, which may be a sample,
+    at: Location | None = None  # and the point at which it was, unless that was a guess.
+
+    def root_times(self, d: Array) -> Array:
+        product = self.root @ d
+        return product if self.ones is None else product - self.ones * (self.means @ d)
+
+    def root_transpose_times(self, v: Array) -> Array:
+        product = v @ self.root
+        return product if self.ones is None else product - self.means * (self.ones @ v)
+
+    def times(self, d: Array) -> Array:
+        return self.root_transpose_times(self.root_times(d)) if self.gram is None else self.gram @ d
+
+    def square(self, d: Array) -> float:
+        """dᵀHd."""
+        if self.gram is None:
+            return float(np.sum(self.root_times(d) ** 2))
+        return max(float(d @ self.gram @ d), 0.0)
+
+    @cached_property
+    def as_root(self) -> Hessian:
+        """The same Hessian as a root, by Cholesky's method with pivots, which drops mere rounding."""
+        if self.gram is None:
+            return self
+        triangle, order, rank, _ = lapack.dpstrf(self.gram / self.size / self.size[:, None], tol=SINGULAR)
+        root = np.empty((rank, len(order)))
+        root[:, order - 1] = np.triu(triangle[:rank])
+        return replace(self, gram=None, root=root * self.size)
+
+    @property
+    def ill_conditioned(self) -> bool:
+        """Whether this is a small Gram matrix that has lost digits. A large one is not worth a QR root."""
+        if self.gram is None or len(self.size) > FEWEST_PRICED:
+            return False
+        factor, failed = lapack.dpotrf(self.gram / self.size / self.size[:, None])
+        return bool(failed or factor.diagonal().min() ** 2 < ILL_CONDITIONED)
+
+    def flattened(self, factor: float) -> Hessian:
+        """H / factor, whose steps are `factor` times as long."""
+        shrink = factor**-0.5
+        gram, root, ones = (
+            None if part is None else part * shrink for part in (self.gram, self.root, self.ones)
+        )
+        gram = None if gram is None else gram * shrink
+        return replace(
+            self, gram=gram, root=root, ones=ones, level=self.level / factor, size=self.size * shrink
+        )
+
+    def plus(self, extra: Array | None) -> Hessian:
+        """H plus a matrix, or plus a diagonal that is given as a vector."""
+        if extra is None:
+            return self
+        size = np.sqrt(self.size**2 + (extra if extra.ndim == 1 else extra.diagonal()))
+        if self.gram is not None:
+            gram = self.gram.copy()
+            target = gram if extra.ndim == 2 else np.einsum("ii->i", gram)
+            target += extra
+            return replace(self, gram=gram, size=size)
+        if self.ones is not None or sp.issparse(self.root):
+            ones = None if self.ones is None else np.append(self.ones, 0 * extra)
+            root = sp.vstack([self.root, sp.diags_array(np.sqrt(extra))], format="csc")
+            return replace(self, root=root, size=size, ones=ones)
+        more = np.diag(np.sqrt(extra)) if extra.ndim == 1 else Hessian(extra, None, size).as_root.root
+        return replace(self, root=np.vstack([self.root, more]), size=size)
+
+    def face_step(
+        self, free: np.ndarray, slope: Array, noise: Array, normal: Array | None
+    ) -> tuple[Array, bool]:
+        """The d in the `free` weights, with normal·d = 0, that minimises slope·d + ½dᵀHd.
+
+        It also says whether d may have few correct digits. The constraint is eliminated through the weight
+        whose moves matter least, which keeps ties between weights of very different sizes.
+        """
+        d, ratio, pivot = np.zeros(len(slope)), None, 0
+        if normal is not None and normal[free].any():
+            pivot = self.pivot(free, normal)
+            free = free[free != pivot]
+            ratio = normal[free] / normal[pivot]
+        if not len(free):
+            return d, False
+        reduced, size, errors = slope[free], self.size[free], noise[free]
+        if ratio is not None:
+            reduced = reduced - ratio * slope[pivot]
+            size, errors = size + np.abs(ratio) * self.size[pivot], errors + np.abs(ratio) * noise[pivot]
+
+        def embedded(step: Array) -> Array:
+            d[free] = step
+            if ratio is not None:
+                d[pivot] = -ratio @ step
+            return d
+
+        if sp.issparse(self.root):
+
+            def times(step: Array) -> Array:
+                product = self.times(embedded(step / size))
+                return (product[free] - (0 if ratio is None else ratio * product[pivot])) / size
+
+            floor = float(np.linalg.norm(errors / size))
+            found = cg(
+                LinearOperator((len(free),) * 2, times), -reduced / size, rtol=ILL_CONDITIONED, atol=floor
+            )
+            return embedded(found[0] / size), True
+        if self.gram is None:
+            matrix = self.root[:, free] - (0 if ratio is None else np.outer(self.root[:, pivot], ratio))
+            step, inexact = _from_root(matrix / size, reduced / size, errors / size)
+        else:
+            matrix = self.gram.take(free, 0).take(free, 1) if len(free) < len(d) else self.gram.copy()
+            if ratio is not None:
+                pair = np.array([self.gram[pivot, free] - ratio * (self.gram[pivot, pivot] / 2), ratio])
+                matrix -= pair.T @ pair[::-1]
+            matrix /= size
+            matrix /= size[:, None]
+            step, inexact = _from_gram(matrix, reduced / size, errors / size)
+        return embedded(step / size), inexact
+
+    def pivot(self, free: np.ndarray, normal: Array) -> int:
+        """The free weight that can keep a linear constraint with the least effect on θ."""
+        return int(free[np.argmax(np.abs(normal[free]) / self.size[free])])
+
+
+def _from_gram(gram: Array, slope: Array, noise: Array) -> tuple[Array, bool]:
+    np.einsum("ii->i", gram)[:] += SINGULAR
+    factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
+    least = 0.0 if failed else factor.diagonal().min() ** 2
+    # Eigenvectors keep noise out of the flat directions, but on a large face they cost ten factorisations.
+    if least > ILL_CONDITIONED or (not failed and len(slope) > 100):
+        return -lapack.dpotrs(factor, slope, lower=True)[0], least < WELL_CONDITIONED
+    values, vectors = np.linalg.eigh(gram)
+    return _along(vectors.T, values - SINGULAR, SINGULAR, slope, noise), True
+
+
+def _from_root(root: Array, slope: Array, noise: Array) -> tuple[Array, bool]:
+    _, singular, basis = np.linalg.svd(root, full_matrices=False)
+    step = _along(basis, singular**2, SINGULAR**2, slope, noise)
+    if len(basis) < len(slope):  # A wide root leaves directions that it does not list.
+        rest = slope - basis @ slope @ basis
+        if np.linalg.norm(rest) > 4 * np.linalg.norm(noise) + 1e3 * EPSILON * np.linalg.norm(slope):
+            step -= rest / SINGULAR**2
+    return step, bool(singular.min(initial=1) ** 2 < WELL_CONDITIONED)
+
+
+def _along(basis: Array, curvatures: Array, floor: float, slope: Array, noise: Array) -> Array:
+    """Newton's step along each direction. In a flat one it is zero if the slope is noise, or very long."""
+    slopes = basis @ slope
+    real = (curvatures > ILL_CONDITIONED) | (np.abs(slopes) > np.abs(basis) @ noise)
+    return -np.where(real, slopes / np.maximum(curvatures, floor), 0) @ basis
+
+
+def read_hessian(program: Program, sums: Sums, order: Order, at: Location | None) -> Hessian:
+    """Read the matrix of a pass, whose first row and column belong to the intercept."""
+    matrix, total, centred = sums.matrix, program.total, program.intercept and sums.curvature > 0
+    gram = root = ones = None
+    means = np.zeros(len(program.scales))
+    if order == Order.GRAM:
+        gram = matrix[1:, 1:] / total
+        squares = gram.diagonal().copy()
+        if centred:
+            means = matrix[0, 1:] / matrix[0, 0]
+            gram -= (matrix[0, 1:] / total)[:, None] * means
+    else:
+        root, first = matrix[:, 1:] / np.sqrt(total), np.ravel(dense(matrix[:, [0]])) / np.sqrt(total)
+        squares = (
+            np.ravel(root.power(2).sum(axis=0)) if sp.issparse(root) else np.einsum("ij,ij->j", root, root)
+        )
+        if centred:
+            means = first @ root / (first @ first)
+            if sp.issparse(root):
+                ones = first
+            else:
+                root -= np.outer(first, means)
+    size = np.sqrt(squares)
+    # With no curvature at all, the constant model's stands in, to give sizes and to keep steps finite.
+    usual = sums.curvature / total if sums.curvature > TINY else program.null / program.unit**2
+    if not size.min() > TINY**0.5:
+        size = np.maximum(np.where(size > 0, size, np.sqrt(usual) * program.unit / program.units), TINY**0.5)
+    return Hessian(gram, root, size, means, usual if program.intercept else np.inf, ones, program, at)
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """The change in the loss for a step d in w, which is gradient·d + ½dᵀHd if the intercept follows."""
+
+    gradient: Array
+    hessian: Hessian
+    noise: Array  # The rounding error of each entry of the gradient.
+    slope: float = 0.0  # In the intercept.
+
+    def change(self, d: Array) -> float:
+        own_step = self.slope**2 / self.hessian.level / 2
+        return float(self.gradient @ d) + self.hessian.square(d) / 2 - own_step
+
+    def intercept_step(self, d: Array) -> float:
+        return (
+            0.0 if self.hessian.level == np.inf else -self.slope / self.hessian.level - self.hessian.means @ d
+        )
+
+
+def gradient_terms(program: Program, sums: Sums, hessian: Hessian) -> Array:
+    """The size of the terms that were summed into each entry of the gradient.
+
+    Rows far down a tail have small slopes as well as small curvatures, so the Hessian can only lower it.
+    """
+    usual = max(sums.curvature / program.total, TINY)
+    terms = np.minimum(program.scales, hessian.size / usual**0.5) * (sums.spread / program.total)
+    return terms if program.linear is None else terms + np.abs(program.linear)
+
+
+def quadratic(program: Program, sums: Sums, hessian: Hessian) -> Quadratic:
+    """The model with the gradient in `sums`, and a Hessian that may come from an earlier point."""
+    gradient, slope = program.gradient(sums), float(sums.gradient[0]) / program.total
+    noise = ROUNDING * (gradient_terms(program, sums, hessian) + np.abs(gradient))
+    return Quadratic(
+        gradient - slope * hessian.means if program.intercept else gradient, hessian, noise, slope
+    )

@@ -1,0 +1,58 @@
+"""Fit a smooth loss: Newton's method from a first point, on a working set of columns if that pays."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from cvxagg.routes.certificate import Solution
+from cvxagg.routes.newton import Newton
+from cvxagg.routes.outcome import Trace
+from cvxagg.routes.program import Program
+from cvxagg.routes.start import first_point
+from cvxagg.routes.subproblem import subproblem_solvers
+from cvxagg.routes.working_set import Warm, location, solve_by_columns, worthwhile
+from cvxagg.rows.passes import Location
+from cvxagg.solvers.backends import Solver
+
+
+def fit_all_columns(
+    solver: Solver | None,
+    tol: float,
+    program: Program,
+    trace: Trace,
+    warm: Location | None,
+    rough: bool = False,
+) -> Solution:
+    """The optimum or a failed fit. A `rough` fit stops after one step, unless that step is already short."""
+    solvers = subproblem_solvers(program, solver)
+    # A working set needs every row's slope, which a Hessian from a sample would not give.
+    point, hessian, step = first_point(program, solvers, trace, warm, sample=not program.region.restricted)
+    newton = Newton(program, solvers, trace, point, hessian)
+    if (
+        rough
+        and not program.loss.quadratic
+        and (warm is None or newton.approach(np.inf, 1))
+        and not newton.nearly_there
+    ):
+        return newton.unproven()
+    return newton.minimise(tol, step)
+
+
+def fit_few_columns(
+    program: Program, solver: Solver | None, tol: float, trace: Trace, warm: Warm | None
+) -> Solution | Warm | None:
+    """The fit by a working set. If that does not pay, the best start for a fit to all columns."""
+    if not worthwhile(program):
+        return warm
+    return solve_by_columns(program, partial(fit_all_columns, solver, tol / 2), tol, trace, warm)
+
+
+def solve_smooth(
+    program: Program, solver: Solver | None, tol: float, trace: Trace, warm: Warm | None
+) -> Solution:
+    found = fit_few_columns(program, solver, tol, trace, warm)
+    if isinstance(found, Solution):
+        return found
+    return fit_all_columns(solver, tol, program, trace, location(found))

@@ -1,0 +1,229 @@
+"""Minimise a quadratic over any set with a conic solver, and polish its answer. The set is compiled once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import solve_triangular
+
+from cvxagg.inputs import Array
+from cvxagg.routes import settings
+from cvxagg.routes.hessian import Hessian, Quadratic
+from cvxagg.routes.outcome import SolverFailure
+from cvxagg.routes.region import Region
+from cvxagg.routes.subproblem.base import Multipliers, Step
+from cvxagg.routes.subproblem.polish import Polisher
+from cvxagg.solvers.backends import Answer, Solver
+from cvxagg.solvers.cones import ConeProgram
+from cvxagg.solvers.scaling import scale, sizes
+
+
+@dataclass
+class ConicSubproblem:
+    """The solver for any set and penalty. One that the user `named` gives steps only as accurate as it is."""
+
+    region: Region
+    units: Array  # For each weight, how much of it moves θ by one unit.
+    null: float
+    named: Solver | None = None
+    form: ConeProgram | None = None  # The set with the lazy rows that have been needed so far.
+    last: Multipliers | None = None
+    metric: Array | None = None  # A root of the dictionary's Gram matrix, where the model has no curvature.
+
+    @property
+    def name(self) -> str:
+        return (self.named or Solver()).name
+
+    @property
+    def cost(self) -> float:
+        return (2e7 + 300 * self.region.size**3) / 3
+
+    def solve(self, model: Quadratic, w: Array, forcing: float) -> Step:
+        if self.form is None:
+            self.form = self.region.relaxed_form.with_short_cones(settings.LONGEST_CONE)
+        while True:
+            step = self._solve(self.form, model, w, forcing)
+            if not (cuts := self._violated(step.w)):
+                return step
+            self.form, self.last = self.form.with_rows(*cuts), None
+
+    def multipliers_of(
+        self, gradient: Array, noise: Array, w: Array, ceiling: float
+    ) -> Iterator[Multipliers]:
+        """Multipliers for minimising gradient·v + π(v) where π(v) ≤ `ceiling`: raw, and then polished."""
+        form = self.region.form.with_short_cones(settings.LONGEST_CONE)
+        if form.P is None and form.c.any() and ceiling < np.inf:  # That bounds the program, if π is a norm.
+            form = form.with_rows(form.c[None], np.array([2 * abs(ceiling) + self.null - form.constant]))
+        model = Quadratic(gradient, Hessian(None, np.zeros((0, len(w))), self.null**0.5 / self.units), noise)
+        answer, units = next(self._answers(form, model, w, self._units(form, w), None))
+        polisher = Polisher(form, model, w, units, self.null)
+        if answer.has_point:
+            yield Multipliers(answer.x, answer.z, form, polisher.units)
+            if found := polisher.polish(answer.x, answer.z, pivot=False):
+                yield found.correct(found.multipliers, gradient, noise)[1]
+
+    def _units(self, form: ConeProgram, w: Array) -> Array:
+        """A typical size for each weight: what its column calls for, unless bounds or a ridge forbid it."""
+        reach, units = np.abs(form.bounds).max(axis=0)[: len(w)], self.units
+        if form.P is not None:
+            units = np.minimum(units, np.sqrt(self.null / form.P.diagonal()[: len(w)]))
+        return np.where(reach > 0, np.minimum(units + np.abs(w), reach), units.min())
+
+    def _violated(self, w: Array) -> tuple[Array, Array] | None:
+        """The lazy rows that w misses by most, if there are any."""
+        found, count = [], 2 * len(w) + 10
+        for normals, limits in self.region.lazy_rows:
+            excess = normals @ w - limits
+            rows = np.flatnonzero(excess > 0)
+            rows = rows[np.argpartition(-excess[rows], count)[:count]] if len(rows) > count else rows
+            terms = np.abs(normals[rows]) @ np.abs(w) + np.abs(limits[rows])
+            rows = rows[excess[rows] > (settings.ROUGH_ACCURACY if self.named else settings.FEASIBLE) * terms]
+            found += [(normals[rows], limits[rows])] if len(rows) else []
+        return (np.vstack([a for a, _ in found]), np.concatenate([b for _, b in found])) if found else None
+
+    def _solve(self, form: ConeProgram, model: Quadratic, w: Array, forcing: float) -> Step:
+        solver, size, fallback, status = self.named or Solver(), len(w), None, ""
+        units = self._units(form, w)
+        if not self.named and (self.last or not len(form.b)):
+            # Successive steps mostly end on one face, so polishing alone may do.
+            x, z = (self.last.x, self.last.z) if self.last else (np.append(w, 0 * form.c[size:]), form.b)
+            near = form.polyhedral or forcing <= settings.WARM_FORCING
+            if near and (step := self._polish(Polisher(form, model, w, units, self.null), x, z, warm=True)):
+                return step
+        # While the optimum is far away, a curved set is worth only a rough answer, with no polishing.
+        rough = forcing >= settings.ROUGH_FORCING and not form.polyhedral and not self.named
+        for answer, used in self._answers(form, model, w, units, settings.ROUGH_ACCURACY if rough else None):
+            status = answer.native_status
+            if answer.status == "limit" and solver.limited:
+                raise SolverFailure(solver.at_limit(answer), final=True)
+            if answer.status == "infeasible":
+                self.region.refuse_if_empty()
+            if not answer.has_point:
+                continue
+            target = np.clip(answer.x[:size], *(side[:size] for side in form.bounds))
+            error = abs(float(np.nan_to_num(answer.s @ answer.z)))
+            loose = Step(
+                target, self._penalty(target, form, answer.x), error=error, exact=False, outside=True
+            )
+            gain = self.region.penalty_at(w) - loose.penalty - model.change(target - w) if rough else 0.0
+            if "solved" in answer.status and (self.named or (rough and error <= abs(gain) * forcing**0.5)):
+                return loose
+            step = (
+                None
+                if self.named
+                else self._polish(Polisher(form, model, w, used, self.null), answer.x, answer.z)
+            )
+            if step and step.error <= settings.FEASIBLE * max(self.null, abs(step.penalty)):
+                return step
+            step = step or loose
+            fallback = min(fallback or step, step, key=lambda found: (found.outside, found.error))
+        if fallback is None:
+            reason = f"{self.name} could not minimise a quadratic over the set ({status})"
+            raise SolverFailure(
+                reason, final=self.named is not None and solver.name not in ("CLARABEL", "SCS")
+            )
+        return fallback
+
+    def _polish(self, polisher: Polisher, x: Array, z: Array | None, *, warm: bool = False) -> Step | None:
+        assert z is not None
+        if (found := polisher.polish(x, z, warm=warm)) is None:
+            return None
+        w, self.last = found.x[: polisher.size], found.multipliers
+        penalty = self._penalty(w, polisher.form, found.x)
+        return Step(w, penalty, found.multipliers, found.correct, found.error, found.exact, x=found.x)
+
+    def _penalty(self, w: Array, form: ConeProgram, x: Array) -> float:
+        # A rounding error outside its domain, the penalty has no value. The solver's epigraph still has.
+        value = self.region.penalty_at(w)
+        return value if value < np.inf else form.objective(x)
+
+    def _answers(
+        self, form: ConeProgram, model: Quadratic, w: Array, units: Array, accuracy: float | None
+    ) -> Iterator[tuple[Answer, Array]]:
+        """The solver's answer, with the units that suit it, for each of some ways to pose the step.
+
+        They differ only in their variables: each in its own units, in the units of the last answer, or
+        whitened.
+        """
+        solver, size = self.named or Solver(), len(w)
+        # The program is in the step from w, which keeps the solver's error relative to that step.
+        centre = np.append(w, np.zeros(len(form.c) - size))
+        c = form.c + np.append(model.gradient, centre[size:]) + (0 if form.P is None else form.P @ centre)
+        about = ConeProgram(form.P, c, form.A, form.b - form.A @ centre, form.cones)
+
+        def solve(
+            program: ConeProgram, leading: Array, conservative: bool, basis: Array | None = None
+        ) -> Answer:
+            wanted = accuracy or settings.SOLVER_ACCURACY
+            answer = scale(program, leading).solve(solver, wanted, conservative=conservative)
+            step, rows = answer.x[: len(centre)], slice(len(program.b) - len(form.b), None)
+            if basis is not None:
+                step[:size] = basis @ step[:size]
+            return replace(answer, x=centre + step, s=answer.s[rows], z=answer.z[rows])
+
+        def in_units(units: Array, conservative: bool) -> tuple[Answer, Array]:
+            program = _with_hessian(about, model.hessian)
+            lifted = np.full(len(program.c) - len(centre), np.max(units[:size] * model.hessian.size))
+            return solve(program, np.append(sizes(about, units)[0], lifted), conservative), units
+
+        answer, units = in_units(units, False)
+        yield answer, units
+        reach = self.region.reach
+        units = np.minimum(units, reach)
+        # A column may call for a weight that the set or the penalty keeps far smaller. The answer shows that.
+        for _ in range(settings.RESCALINGS):
+            shown = np.abs(answer.x[:size]) + np.abs(w) if answer.has_point else np.abs(w)
+            units = np.maximum(
+                np.minimum(units, 10 * shown), np.minimum(settings.ROUGH_ACCURACY * units, self.units)
+            )
+            units = np.maximum(units, self.units.min() * settings.ROUGH_ACCURACY)
+            answer, _ = in_units(units, True)
+            yield answer, units
+        if size <= settings.LARGEST_WHITENED and not sp.issparse(root := model.hessian.as_root.root):
+            # Each direction either costs about `null`, or moves a weight as far as any could need to.
+            limits = np.minimum(
+                self.units * (1 + 10 * np.max(np.abs(w) / self.units)) * settings.STIFFNESS, reach
+            )
+            for furthest in np.minimum(limits / settings.STIFFNESS * 10, reach), limits:
+                metric = root if self.metric is None else self.metric
+                triangle = np.linalg.qr(
+                    np.vstack([metric / np.sqrt(self.null), np.diag(1 / furthest)]), mode="r"
+                )
+                basis = solve_triangular(triangle, np.eye(size), check_finite=False)
+                ranges = np.linalg.norm(basis, axis=1)
+                auxiliary = sizes(form, np.full(size, max(ranges.max(), np.abs(w).max())))[0][size:]
+                change = sp.csc_array(sp.block_diag([sp.csc_array(basis), sp.eye_array(len(auxiliary))]))
+                P = None if about.P is None else sp.csc_array(change.T @ about.P @ change)
+                white = replace(about, P=P, c=about.c @ change, A=sp.csc_array(about.A @ change))
+                white = _with_hessian(white, Hessian((root @ basis).T @ (root @ basis), None, ranges))
+                yield solve(white, np.append(np.ones(size), auxiliary), True, basis), units
+
+
+def _with_hessian(program: ConeProgram, hessian: Hessian) -> ConeProgram:
+    """Add ½dᵀHd. A root enters as ½‖u‖² with u = Rd, which is sparser and better conditioned than RᵀR."""
+    size, count = len(hessian.size), len(program.c)
+    if hessian.gram is not None:
+        starts = np.minimum(np.arange(count + 1), size) * size
+        P = sp.csc_array((hessian.gram.ravel(), np.tile(np.arange(size), size), starts), shape=(count, count))
+        return replace(program, P=P if program.P is None else sp.csc_array(P + program.P))
+    if not (rows := hessian.root.shape[0]):
+        return program
+    # Leaving the multiple of `ones` free centres the root.
+    free = sp.csc_array(
+        (rows, 0) if hessian.ones is None else hessian.ones[:, None] / np.linalg.norm(hessian.ones)
+    )
+    wider = program.with_variables(count, np.zeros(rows + free.shape[1]))
+    ties = sp.hstack(
+        [sp.csc_array(hessian.root), sp.csc_array((rows, count - size)), -sp.eye_array(rows), free]
+    )
+    place = np.arange(len(wider.c))
+    P = sp.diags_array(1.0 * ((place >= count) & (place < count + rows)), format="csc")
+    A, cones = (
+        sp.vstack([ties, wider.A], format="csc"),
+        replace(program.cones, zero=program.cones.zero + rows),
+    )
+    P = sp.csc_array(P if wider.P is None else P + wider.P)
+    return ConeProgram(P, wider.c, sp.csc_array(A), np.append(np.zeros(rows), program.b), cones)

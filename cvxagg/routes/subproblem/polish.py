@@ -1,0 +1,207 @@
+"""Take a conic solver's answer to the optimum itself, with multipliers that are feasible to rounding.
+
+An interior-point method stops with nine digits of the objective, five of the weights, and no exact zero. From
+there, a polyhedron is finished by the primal active-set method. A curved set is finished by Newton's method
+on the dual barrier problem: once on the central path at μ, its tangent leads to within O(μ²) of the optimum
+(Wright, *Primal-Dual Interior-Point Methods*, chapter 7). Either way each step is one weighted least-squares
+problem.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxagg.inputs import Array
+from cvxagg.routes import settings
+from cvxagg.routes.hessian import Quadratic
+from cvxagg.routes.settings import ROUNDING
+from cvxagg.routes.subproblem.base import Correction, Multipliers
+from cvxagg.routes.subproblem.least_squares import Curvature, LeastSquares
+from cvxagg.solvers.barriers import Barrier
+from cvxagg.solvers.cones import ConeProgram
+from cvxagg.solvers.scaling import sizes
+
+
+@dataclass(frozen=True)
+class Polished:
+    x: Array
+    multipliers: Multipliers
+    correct: Correction
+    error: float
+    exact: bool
+
+
+class Polisher:
+    """For a model, centred at w, over a form. Each x = centre + d is kept as d, to spare its digits."""
+
+    def __init__(self, form: ConeProgram, model: Quadratic, w: Array, units: Array, null: float) -> None:
+        self.form, self.model, self.size, self.null = form, model, len(w), null
+        self.centre = np.append(w, np.zeros(len(form.c) - len(w)))
+        self.slack, (self.units, _) = form.b - form.A @ self.centre, sizes(form, units)
+        self.equal = np.arange(len(form.b)) < form.cones.zero
+        slopes = np.abs(form.c + np.append(model.gradient, self.centre[len(w) :])) * self.units
+        self.curvature = Curvature(model.hessian, form.P, self.units)
+        self.scale = max(slopes.max(), self.curvature.own.max() ** 2) or null  # Of the objective.
+        row, column, entry = form.entries
+        self.finest = np.full(len(form.b), np.inf)  # The smallest term that each row can have.
+        np.minimum.at(self.finest, row, np.abs(entry) * self.units[column])
+        self.finest[self.finest == np.inf] = 1
+
+    def polish(self, x: Array, z: Array, *, warm: bool = False, pivot: bool = True) -> Polished | None:
+        """From a solver's answer or, if `warm`, from an earlier model's optimum. None if that fails."""
+        if not np.isfinite(z).all():
+            return None
+        d = x - self.centre
+        found = self._by_active_set(d, z, warm) if self.form.polyhedral and pivot else None
+        if found is None and len(z) > self.form.cones.zero and not (warm and self.form.polyhedral):
+            found = self._by_barrier(d, z, warm)
+        return found
+
+    def _terms(self, d: Array) -> Array:
+        """The size of the terms in each row."""
+        return self.form.absolute @ (np.abs(self.centre + d) + np.abs(d)) + np.abs(self.form.b)
+
+    def _residual(self, x: Array, z: Array, gradient: Array, noise: Array) -> tuple[Array, Array]:
+        residual, terms = self.form.stationarity(x, z)
+        residual[: self.size] += gradient
+        terms *= ROUNDING
+        terms[: self.size] += noise
+        return residual, terms
+
+    def _at(self, d: Array, z: Array) -> tuple[Array, Array]:
+        """The gradient of the Lagrangian, and its rounding error."""
+        model, moved = self.model, d[: self.size]
+        blur = ROUNDING * model.hessian.size * (model.hessian.size @ np.abs(moved))
+        noise = model.noise + (blur if model.hessian.gram is not None else 0)
+        return self._residual(self.centre + d, z, model.gradient + model.hessian.times(moved), noise)
+
+    def _stiff(self, rows: np.ndarray, d: Array) -> sp.csc_array:
+        """A column for each of the `rows`, with the weight that makes it hold."""
+        weights = settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows]
+        return sp.csc_array((weights, rows, np.arange(len(rows) + 1)), shape=(len(self.slack), len(rows)))
+
+    def _unmet(self, d: Array) -> Array:
+        """Each row's slack, or zero where that is only rounding."""
+        slack = self.slack - self.form.A @ d
+        return np.where(np.abs(slack) <= settings.EPSILON * self._terms(d), 0.0, slack)
+
+    def _correct(
+        self, system: LeastSquares, clip: bool, multipliers: Multipliers, gradient: Array, noise: Array
+    ) -> tuple[Array, Multipliers]:
+        x, z, total = multipliers.x, multipliers.z, np.zeros(len(self.centre))
+        assert z is not None
+        for _ in range(2):
+            moved = gradient + self.model.hessian.times(total[: self.size])
+            step, change = system.solve(*self._residual(x + total, z, moved, noise), np.zeros(system.count))
+            total, z = total + step, z + change
+            z = np.where(self.equal, z, np.maximum(z, 0)) if clip else z
+        return total[: self.size], replace(multipliers, x=x + total, z=z)
+
+    def _by_active_set(self, d: Array, z: Array, warm: bool) -> Polished | None:
+        A, terms = self.form.A, self._terms(d) + self.finest
+        active = self.equal | (z > 0 if warm else z * terms**2 > self.scale * (self.slack - A @ d))
+        z, kept, dropped = np.where(active, z, 0.0), self.equal.copy(), -1
+        for _ in range(settings.WARM_POLISH_STEPS if warm else settings.POLISH_STEPS):
+            system = LeastSquares(
+                self.curvature,
+                A,
+                self._stiff(np.flatnonzero(active), d),
+                self.scale,
+                settings.SPARSE_RIDGE * self.scale,
+            )
+            for _ in range(settings.REFINEMENTS):
+                slack = self._unmet(d)
+                step, change = system.solve(*self._at(d, z), system.weigh(slack))
+                rate, margin = A @ step, settings.FEASIBLE_SUM * self._terms(d + step)
+                if (blocking := np.flatnonzero(~active & (rate - slack > margin))).size:
+                    break
+                d, z = d + step, z + change
+            if not np.isfinite(d.sum() + z.sum()):
+                return None
+            if len(blocking):  # The ratio test.
+                room = np.maximum(slack[blocking], 0) / np.maximum(rate[blocking], settings.TINY)
+                first = blocking[room <= room.min() * (1 + settings.FEASIBLE)]
+                d, z, active[first] = d + room.min() * step, z + room.min() * change, True
+                kept[first] |= first == dropped  # Only rounding had made its multiplier negative.
+                continue
+            # A multiplier is negative if setting it to zero would show in some entry of the gradient.
+            row, column, entry = self.form.entries
+            shortfall, noise = np.zeros(len(z)), self._at(d, z)[1] + ROUNDING**2 * self.scale / self.units
+            np.maximum.at(shortfall, row, -z[row] * np.abs(entry) / noise[column] * ~kept[row])
+            missed = np.abs(self._unmet(d)) > settings.FEASIBLE * (self._terms(d) + ROUNDING * self.finest)
+            if shortfall.max(initial=0) > 1:
+                dropped = int(np.argmin(np.where(shortfall > 1, z * terms, 0)))
+                active[dropped], z[dropped] = False, 0
+            elif (missed & active).any():
+                return None
+            else:
+                z = np.where(self.equal, z, np.maximum(z, 0))
+                x = self._snapped(
+                    d, 100 * ROUNDING * (np.abs(self.centre) + np.abs(d) + self._share(d)), active
+                )
+                multipliers = Multipliers(x, z, self.form, self.units)
+                return Polished(x, multipliers, partial(self._correct, system, True), 0.0, system.exact)
+        return None
+
+    def _share(self, d: Array) -> Array:
+        """The rounding error that each variable has from the others, up to a factor of epsilon."""
+        x = np.abs(self.centre + d)[: self.size]
+        return np.minimum(self.units * np.max(x / self.units[: self.size]), x.max())
+
+    def _snapped(self, d: Array, near: Array, active: np.ndarray | None = None) -> Array:
+        """The point, with each variable that is `near` zero or a bound put exactly there."""
+        (lower, upper), x = self.form.bounds, self.centre + d
+        if active is not None:
+            row, column, entry = self.form.entries
+            alone = (active & (np.bincount(row, minlength=len(active)) == 1))[row]
+            x[column[alone]] = self.form.b[row[alone]] / entry[alone]
+        for edge in 0.0, lower, upper:
+            x = np.where(np.abs(x - edge) <= near, edge, x)
+        return np.minimum(np.maximum(x, lower), upper) + 0.0
+
+    def _by_barrier(self, d: Array, z: Array, warm: bool) -> Polished | None:
+        form, barrier, equal = self.form, Barrier(self.form.cones), np.flatnonzero(self.equal)
+        wanted = settings.POLISHED_GAP * min(self.scale, self.null)
+        if (axes := barrier.at(z)) is None:
+            return None
+        # Each cone keeps about the complementarity that it has. That weighted path ends at the same optimum.
+        degree = np.bincount(axes.owner, axes.e**2)
+        mu = np.add.reduceat(z * (self.slack - form.A @ d), barrier.starts) / degree
+        mu, centred = np.maximum(mu, np.abs(mu).mean()), None
+        for _ in range(settings.WARM_POLISH_STEPS if warm else settings.BARRIER_STEPS):
+            least = (
+                settings.BARRIER * np.add.reduceat(np.abs(z) * self._terms(d), barrier.starts) + settings.TINY
+            )
+            root = np.sqrt(mu := np.maximum(mu, least))[axes.owner]
+            weights = sp.hstack([self._stiff(equal, d), axes.L @ sp.diags_array(1 / root)], format="csc")
+            system = LeastSquares(self.curvature, form.A, weights, self.scale, 1e-3 * mu.mean())
+            pull = np.append(np.zeros(len(equal)), root * axes.e)
+            step, change = system.solve(*self._at(d, z), system.weigh(self.slack - form.A @ d) - pull)
+            decrement = np.sqrt(np.bincount(axes.owner, (system.last[len(equal) :] / root) ** 2).max())
+            length = 1.0 if decrement < 0.9 else 0.9 * barrier.room(z, change, 1 / 0.9)
+            d, z = d + length * step, z + length * change
+            if decrement < settings.CENTRED:
+                step, change = system.solve(0 * d, 0 * d, pull)  # The tangent to μ = 0.
+                centred = d, z, step, system
+                if mu @ degree <= max(wanted, 2 * least @ degree):
+                    break
+                room = barrier.room(z, change, 0.999)
+                length = max(1 - 10 * (1 - room), 0.7 * room)
+                d, z, mu = d + length * step, z + length * change, mu * (1 - max(length, 0.5))
+            if not decrement < np.inf or (axes := barrier.at(z)) is None:
+                break
+        if centred is None:
+            return None
+        d, z, step, system = centred
+        multipliers = Multipliers(self.centre + d, z, form, self.units)
+        # What the tangent all but removes of a distance to zero or to a bound, the optimum removes entirely.
+        terms = settings.FEASIBLE_SUM * np.maximum(self._terms(d), self.finest)
+        for x in (self._snapped(d + length * step, 1e-3 * length * np.abs(step)) for length in (1, 0.5, 0)):
+            if (form.violation(x, terms) <= 0).all():
+                error = float(abs(z @ (form.b - form.A @ x)))
+                return Polished(x, multipliers, partial(self._correct, system, False), error, system.exact)
+        return None

@@ -1,0 +1,153 @@
+"""The logarithmic barrier Φ of each dual cone, which is all that polishing needs to know about a cone.
+
+For a stack of points z, each function gives a factor L with LLᵀ = ∇²Φ(z)⁻¹, and e = −Lᵀ∇Φ(z). A move Lt with
+‖t‖ < 1 stays inside the cone (Dikin's ellipsoid). The columns of L are the ellipsoid's axes, so that the
+short one across the boundary keeps its digits. Outside the cone L is NaN, which makes this the test of
+membership too. The barriers are Clarabel's (Goulart and Chen, 2024).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxagg.inputs import Array
+from cvxagg.solvers.cones import Cones
+
+Factors = tuple[Array, Array]
+_BACKTRACKS = 40  # Enough to shorten a step by fifteen orders of magnitude.
+
+
+def _positive(x: Array) -> Array:
+    return np.where(x > 0, x, np.nan)
+
+
+def _half_line(z: Array) -> Factors:
+    """Φ = −log z."""
+    return _positive(z)[:, :, None], np.ones_like(z)
+
+
+def _second_order(z: Array) -> Factors:
+    """Φ = −log(z₀ + ‖z̄‖) − log(z₀ − ‖z̄‖)."""
+    (count, size), length = z.shape, np.linalg.norm(z[:, 1:], axis=1)
+    normal = np.where(length[:, None] > 0, z[:, 1:] / length[:, None], np.arange(size - 1) == 0)
+    large, small = z[:, 0] + length, _positive(z[:, 0] - length)
+    L, e = np.zeros((count, size, size + 1)), np.zeros((count, size + 1))
+    L[:, 0, 0], L[:, 1:, 0] = large / 2, normal * large[:, None] / 2
+    L[:, 0, 1], L[:, 1:, 1] = small / 2, normal * small[:, None] / -2
+    tangent = np.eye(size - 1) - normal[:, :, None] * normal[:, None]
+    L[:, 1:, 2:], e[:, :2] = tangent * np.sqrt(large * small / 2)[:, None, None], 1
+    return L, e
+
+
+def _semidefinite(side: int, z: Array) -> Factors:
+    """Φ = −log det Z, where z lists Z's lower triangle by rows, with √2 on the entries off the diagonal."""
+    i, j = np.tril_indices(side)
+    stretch, Z = np.where(i == j, 1, np.sqrt(2)), np.zeros((len(z), side, side))
+    Z[:, i, j] = np.nan_to_num(z) / stretch
+    values, vectors = np.linalg.eigh(Z)
+    C = vectors * np.sqrt(_positive(values))[:, None]
+    L = C[:, i[:, None], i] * C[:, j[:, None], j] + C[:, i[:, None], j] * C[:, j[:, None], i]
+    return L * np.outer(stretch, stretch) / 2, np.broadcast_to(1.0 * (i == j), z.shape)
+
+
+def _exponential(z: Array) -> Factors:
+    """Φ = −log φ − log a − log c, for z = (−a, b, c) and φ = b + a + a·log(c/a)."""
+    a, b, c = _positive(-z[:, 0]), z[:, 1], _positive(z[:, 2])
+    log = np.log(c / a)
+    depth = _positive(b + a + a * log)
+    turn, zero = 1 / np.sqrt(2 + 4 * a / depth), np.zeros(len(z))
+    axes = [
+        [zero, depth, zero],
+        np.array([-a, b - depth, c]) / np.sqrt(2),
+        -turn * np.array([a, a * (log - 1), c]),
+    ]
+    return np.transpose(axes), np.broadcast_to([1, np.sqrt(2), 0], z.shape)
+
+
+def _power(p: Array, z: Array) -> Factors:
+    """Φ = −log(g² − c²) − q·log a − p·log b, for z = (a, b, c), g = (a/p)ᵖ(b/q)^q and q = 1 − p."""
+    a, b, c, q = _positive(z[:, 0]), _positive(z[:, 1]), z[:, 2], 1 - p
+    g = (a / p) ** p * (b / q) ** q
+    below, above, zero = _positive(g - c), _positive(g + c), np.zeros(len(z))
+    # The coordinates are the relative changes in g − c, in g + c, and in a/b.
+    in_a, in_b = (np.column_stack([below / (2 * g), above / (2 * g), share]) for share in (q, -p))
+    basis = np.stack(
+        [a[:, None] * in_a, b[:, None] * in_b, np.column_stack([-below, above, zero]) / 2], axis=1
+    )
+    hessian = np.einsum("k,ki,kj->kij", q, in_a, in_a) + np.einsum("k,ki,kj->kij", p, in_b, in_b)
+    hessian += np.eye(3) * np.column_stack([zero + 1, zero + 1, p * q * (g / below + g / above)])[:, None]
+    inverse = np.linalg.inv(np.linalg.cholesky(np.where(np.isfinite(hessian).all(), hessian, np.eye(3))))
+    downhill = np.array([1.0, 1, 0]) + q[:, None] * in_a + p[:, None] * in_b
+    return basis @ inverse.transpose(0, 2, 1), np.einsum("kij,kj->ki", inverse, downhill)
+
+
+@dataclass(frozen=True)
+class Ellipsoids:
+    """The factors of all the cones. `owner` says which cone each column of L belongs to."""
+
+    L: sp.csc_array
+    e: Array
+    owner: np.ndarray
+
+
+class Barrier:
+    """The barrier of a product of cones. The rows of the zero cone are free, and have no part in it."""
+
+    def __init__(self, cones: Cones) -> None:
+        lengths = np.array([1] * cones.nonnegative + cones.lengths, dtype=np.intp)
+        self.linear = cones.nonnegative
+        self.starts = cones.zero + np.cumsum(lengths) - lengths
+        self.rows, self.kinds = cones.zero + int(lengths.sum()), list(self._kinds(cones, lengths))
+
+    def _kinds(self, cones: Cones, lengths: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, Callable]]:
+        """For cones of one kind and size: their numbers, a line of rows for each, and their function."""
+        counts = cones.nonnegative, len(cones.second_order), len(cones.semidefinite), cones.exponential
+        functions = _half_line, _second_order, None, _exponential, partial(_power, np.array(cones.power))
+        for numbers, function in zip(
+            np.split(np.arange(len(lengths)), np.cumsum(counts)), functions, strict=True
+        ):
+            for length in np.unique(lengths[numbers]).tolist():
+                alike = numbers[lengths[numbers] == length]
+                rows = self.starts[alike, None] + np.arange(length)
+                yield alike, rows, function or partial(_semidefinite, int(np.sqrt(2 * length)))
+
+    def holds(self, z: Array) -> bool:
+        """Whether z is in the dual cone: inside each curved part or at its tip, and nowhere negative."""
+        for _, rows, function in self.kinds:
+            used = z[rows].any(axis=1)
+            if not np.isfinite(z[rows]).all() or np.isnan(function(z[rows])[0][used]).any():
+                return False
+        return True
+
+    def room(self, z: Array, change: Array, most: float) -> float:
+        """About the longest multiple of `change`, up to `most`, that keeps z inside."""
+        linear = self.starts[: self.linear]
+        length = min(most, 1 / np.max(-change[linear] / z[linear], initial=1 / most))
+        for _ in range(_BACKTRACKS):
+            moved = z + length * change
+            curved = (
+                function(moved[rows])[0] for _, rows, function in self.kinds if function is not _half_line
+            )
+            if not any(np.isnan(factor).any() for factor in curved):
+                return float(length)
+            length = 1 - 3 * (1 - length) if 0.8 < length < 1 else length * 0.6
+        return 0.0
+
+    def at(self, z: Array) -> Ellipsoids | None:
+        """The factors at z, or None if it is not strictly inside."""
+        data, indices, heights, gradients, owners = [], [], [], [], []
+        for numbers, rows, function in self.kinds:
+            L, e = function(z[rows])
+            data.append(L.transpose(0, 2, 1).ravel())
+            indices.append(np.repeat(rows, L.shape[2], axis=0).ravel())
+            heights.append(np.full(e.size, rows.shape[1]))
+            gradients.append(e.ravel())
+            owners.append(np.repeat(numbers, L.shape[2]))
+        values, places, counts, e, owner = map(np.concatenate, (data, indices, heights, gradients, owners))
+        if not np.isfinite(values).all():
+            return None
+        matrix = sp.csc_array((values, places, np.append(0, np.cumsum(counts))), shape=(self.rows, len(e)))
+        return Ellipsoids(matrix, e, owner)
