@@ -20,4 +20,8 @@ PROBLEMS = [
     Problem("hinge-l1", synthetic("hinge", ca.Ball(1, 0.8)), 112, 0.752989898197),
     Problem("multinomial-simplex", classifiers(n=500, classes=3), 113, 0.706893356337),
     Problem("log-score-simplex", densities(), 114, 2.21611702408),
+    Problem("quantile-simplex", synthetic(ca.Quantile(0.9)), 115, 0.45367762474),
+    Problem("absolute-l1", synthetic("absolute", ca.Ball(1, 0.8)), 116, 1.1877219034),
+    Problem("huber-simplex", synthetic(ca.Huber(1.0)), 117, 0.720112267586),
+    Problem("tweedie-simplex", synthetic(ca.Tweedie(1.5)), 118, 0.60065125905),
 ]

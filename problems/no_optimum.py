@@ -61,6 +61,8 @@ PROBLEMS = [
         inf,
     ),
     Problem("infeasible-gamma-domain", outside_the_domain, 605, inf),
+    Problem("infeasible-quantile-bounds", synthetic(ca.Quantile(0.9), crowded, n=200), 610, inf),
+    Problem("unbounded-huber", arbitrage(ca.Huber(0.5)), 611, -inf),
     Problem("unbounded-gaussian", arbitrage("gaussian"), 606, -inf),
     Problem("unbounded-bernoulli", arbitrage("bernoulli"), 607, -inf),
     Problem("unbounded-hinge", arbitrage("hinge"), 608, -inf),

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -29,8 +28,6 @@ _ERROR_RANGE = 1e-13, 1e1  # Errors beyond these are drawn at them.
 _MOST_TICKS = 5  # So many labels fit side by side under the narrowest panel.
 _WIDTH, _ACROSS = 10.5, 3  # Inches, and panels in a row.
 
-_names_stay_text = matplotlib.rc_context({"text.usetex": False})
-
 
 def _style(position: int) -> dict[str, Any]:
     further = colorsys.hsv_to_rgb(position * _GOLDEN_ANGLE % 1, 0.8, 0.85)
@@ -44,7 +41,7 @@ def _style(position: int) -> dict[str, Any]:
 
 
 def _label(name: str, width: int) -> str:
-    """A user's name, cut to two lines."""
+    """A user's name, cut to two lines. Draw it with ``usetex=False``, whatever matplotlib's settings say."""
     return "\n".join(literal(textwrap.wrap(name, width, max_lines=2, placeholder="…")))
 
 
@@ -63,9 +60,11 @@ def _figure(scores: "Scores", count: int, shown: Iterable[int]) -> tuple[Figure,
         ax.set_subplotspec(grid[place])
     if labels:
         handles = [Line2D([], [], **_style(position)) for position in positions]
-        figure.legend(
+        legend = figure.legend(
             handles, labels, loc="outside lower center", ncols=across, frameon=False, handlelength=3
         )
+        for text in legend.get_texts():
+            text.set_usetex(False)
     return figure, axes
 
 
@@ -74,7 +73,9 @@ def _class_figure(scores: "Scores") -> tuple[Figure, Iterable[tuple[Axes, "Group
     figure, axes = _figure(scores, len(scores.groups), (j for g in scores.groups for j in g.contestants))
     for ax, group in zip(axes, scores.groups, strict=False):
         count = len(group.problems)
-        ax.set_title(_label(f"{group.name}: {count} problem{'s' * (count != 1)}", 36), fontsize="medium")
+        ax.set_title(
+            _label(f"{group.name}: {count} problem{'s' * (count != 1)}", 36), fontsize="medium", usetex=False
+        )
     return figure, zip(axes, scores.groups, strict=False)
 
 
@@ -98,7 +99,6 @@ def _logarithmic(axis: Axis, start: float | None = None) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-@_names_stay_text
 def plot_profiles(scores: "Scores", tolerance: float) -> Figure:
     """Dolan and Moré's performance profiles. In a panel, every curve is a share of the same problems."""
     figure, classes = _class_figure(scores)
@@ -118,7 +118,6 @@ def plot_profiles(scores: "Scores", tolerance: float) -> Figure:
     return figure
 
 
-@_names_stay_text
 def plot_precision(scores: "Scores") -> Figure:
     """A point for each tolerance of a contestant: its median time and median error over a class."""
     figure, classes = _class_figure(scores)
@@ -134,7 +133,6 @@ def plot_precision(scores: "Scores") -> Figure:
     return figure
 
 
-@_names_stay_text
 def plot_traces(scores: "Scores", problem: str, points: Sequence[Mapping[str, Any]]) -> Figure:
     """Each contestant's error on one problem, against its iterations and against its time."""
     curves: dict[int, list[Any]] = defaultdict(list)
@@ -150,11 +148,10 @@ def plot_traces(scores: "Scores", problem: str, points: Sequence[Mapping[str, An
         _logarithmic(ax.xaxis)
         _logarithmic(ax.yaxis)
         ax.set(xlabel=label, ylabel="error")
-    figure.suptitle(_label(problem, 90) if curves else "No contestant showed its iterates")
+    figure.suptitle(_label(problem, 90) if curves else "No contestant showed its iterates", usetex=False)
     return figure
 
 
-@_names_stay_text
 def plot_scaling(scores: "Scores", tolerance: float) -> Figure:
     """Time against n and against M: along the longest series in which only that size varies, if any."""
     figure, axes = _figure(scores, 2, range(len(scores.contestants)))
@@ -178,6 +175,6 @@ def plot_scaling(scores: "Scores", tolerance: float) -> Figure:
         _logarithmic(ax.xaxis)
         _logarithmic(ax.yaxis)
         ax.set(xlabel=label, ylabel="milliseconds")
-        ax.set_title(_label(title, 55), fontsize="medium")
+        ax.set_title(_label(title, 55), fontsize="medium", usetex=False)
     figure.suptitle(f"Reaching an error of {tolerance:.0e}: {scores.time_name}")
     return figure

@@ -9,13 +9,17 @@ from scipy.special import log_softmax
 from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array
 from cvxagg.losses import (
+    Absolute,
     Bernoulli,
     Family,
     GammaLogLink,
+    Huber,
     LogScore,
     Loss,
     Multinomial,
     NegativeBinomialLogLink,
+    Quantile,
+    Tweedie,
     as_loss,
 )
 from cvxagg.model import Model
@@ -98,7 +102,14 @@ def synthetic(
 def _responses(loss: Loss, theta: Array, rng: np.random.Generator) -> Array:
     if isinstance(loss, Family):
         return loss.sample(theta, rng)
-    if isinstance(loss, GammaLogLink):
+    if isinstance(loss, Quantile | Absolute | Huber):
+        return theta + rng.standard_t(3, len(theta))
+    if isinstance(loss, Tweedie) and loss.power < 2:
+        # A Poisson number of gamma claims, with mean μ and variance μ^power.
+        p, mean = loss.power, np.exp(theta)
+        claims = rng.poisson(mean ** (2 - p) / (2 - p)).astype(float)
+        return claims if p == 1 else rng.gamma(claims * (2 - p) / (p - 1), (p - 1) * mean ** (p - 1))
+    if isinstance(loss, GammaLogLink | Tweedie):
         return rng.gamma(2.0, np.exp(theta) / 2)
     if isinstance(loss, NegativeBinomialLogLink):
         return rng.negative_binomial(loss.r, loss.r / (loss.r + np.exp(theta))).astype(float)

@@ -38,10 +38,9 @@ class Recorder:
 def from_history(fit: Fit) -> list[Iterate]:
     """A fit's starting point and steps."""
     iterates, steps = [], 0
-    event: Any
     for event in fit.history:
         steps += event.kind == "step"
-        if (weights := getattr(event, "weights", None)) is not None:
+        if (weights := event.weights) is not None:
             iterates.append(Iterate(steps, event.seconds, weights, event.intercept))
     return iterates[:: max(math.ceil(len(iterates) / _MOST_ITERATES), 1)]
 

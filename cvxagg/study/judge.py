@@ -4,7 +4,7 @@ Nothing here decides who is right. That is for `reference`, once all the evidenc
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from math import inf, isinf
 from typing import Any
 
@@ -12,9 +12,8 @@ import cvxpy as cp
 import numpy as np
 
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
-from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
+from cvxagg.inputs import as_floats, as_vector
 from cvxagg.model import Fit, Model
-from cvxagg.rows.passes import Order
 from cvxagg.study.contestant import Attempt
 from cvxagg.study.journal import Row
 
@@ -30,7 +29,7 @@ class Evidence:
     Attributes
     ----------
     upper : float
-        The objective at the best point of the set, which `source` found.
+        The objective at the best point of the set, which `source` found: None is the run's contestant.
     bounds : list of [float, bool]
         Lower bounds, each with whether it is proven.
     finding : {"optimum", "infeasible", "unbounded"}
@@ -39,7 +38,7 @@ class Evidence:
     """
 
     upper: float = inf
-    source: str = "cvxagg"
+    source: str | None = "cvxagg"
     bounds: list[Any] = field(default_factory=list)
     finding: str = "optimum"
     note: str = ""
@@ -94,12 +93,11 @@ def _best_fit(model: Model) -> Fit:
 
 def _from_fit(model: Model, fit: Fit, recorded: float | None) -> Evidence:
     evidence = Evidence() if fit.converged else unsolved(recorded, "cvxagg did not converge")
-    point, alarm = _nearest_as_written(model, fit.weights), ""
-    if point is None or _distance(point, fit.weights) <= _SOLVER_TOL * np.abs(fit.weights).max():
-        point = fit.weights
-    elif fit.converged:
-        alarm = f"cvxagg's own weights are {_distance(point, fit.weights):.1e} outside the set"
-    return replace(evidence, upper=_objective(model, point, fit.intercept), bounds=_bounds(fit), alarm=alarm)
+    objective, violation, inside = assess(model, fit.weights, fit.intercept)
+    if violation <= _SOLVER_TOL * np.abs(fit.weights).max():
+        return replace(evidence, upper=objective, bounds=_bounds(fit))
+    alarm = f"cvxagg's own weights are {violation:.1e} outside the set" * fit.converged
+    return replace(evidence, upper=inside, bounds=_bounds(fit), alarm=alarm)
 
 
 def _bounds(fit: Fit) -> list[Any]:
@@ -112,44 +110,21 @@ def measure(model: Model, attempt: Attempt, own: Evidence) -> Row:
     """An answer's objective and violation, and cvxagg's evidence with whatever the answer adds to it."""
     if attempt.weights is None or not np.isfinite(as_floats(attempt.weights, "weights")).all():
         return {}
-    objective, violation, point = assess(model, attempt.weights, attempt.intercept)
-    w, intercept = as_floats(attempt.weights, "weights").ravel(), float(attempt.intercept or 0)
-    if objective < own.upper and violation > _SOLVER_TOL * np.abs(w).max():
-        # It beats cvxagg from outside the set, says the same closed form that cvxagg's solve relied on.
-        written = _nearest_as_written(model, w)
-        if written is not None and _distance(written, w) < violation / 2:
-            point, violation = written, _distance(written, w)
-    upper, bounds = inf if point is None else _objective(model, point, intercept), list(own.bounds)
+    objective, violation, upper = assess(model, attempt.weights, attempt.intercept)
+    evidence = replace(own, upper=upper, source=None) if upper < own.upper else own
     if (fit := attempt.fit) and abs(fit.objective - objective) <= _RECORD_TOL * model.program.null:
-        bounds += _bounds(fit)
-    best = {"upper": upper, "source": None} if upper < own.upper else {}
-    return {"objective": objective, "violation": violation, "evidence": vars(own) | best | {"bounds": bounds}}
+        evidence = replace(evidence, bounds=own.bounds + _bounds(fit))
+    return {"objective": objective, "violation": violation, "evidence": asdict(evidence)}
 
 
-def assess(model: Model, weights: Any, intercept: float | None) -> tuple[float, float, Array | None]:
-    """The objective at some weights, their distance from the set, and the set's nearest point, if any."""
-    refuse_reordered(weights, "weights", model.names)
+def assess(model: Model, weights: Any, intercept: float | None) -> tuple[float, float, float]:
+    """The objective at some weights, their distance from the set, and the objective at its nearest point."""
     if model.intercept and intercept is None:
         raise ValueError("this model has an intercept, so the answer needs one")
-    w = as_vector(weights, "weights", model.shape[1])
-    objective = _objective(model, w, float(intercept or 0))
+    intercept = float(intercept or 0) * model.intercept
+    objective, w = model.objective(weights, intercept), as_vector(weights, "weights", model.shape[1])
     try:
         point = model.program.region.nearest(w)
     except InfeasibleError:
-        return objective, inf, None
-    return objective, _distance(point, w), point
-
-
-def _objective(model: Model, w: Array, intercept: float) -> float:
-    return float(model.program.evaluate(w, intercept * model.intercept, Order.VALUE).objective)
-
-
-def _nearest_as_written(model: Model, w: Array) -> Array | None:
-    """The nearest point by the set's cvxpy constraints alone, which are what the conic solvers get."""
-    with suppress(ValueError, ConvergenceError):
-        return model.with_constraint(lambda v: model.constraint.constraints(v)).program.region.nearest(w)
-    return None
-
-
-def _distance(point: Array, w: Array) -> float:
-    return float(np.abs(point - w).max())
+        return objective, inf, inf
+    return objective, float(np.abs(point - w).max()), model.objective(point, intercept)

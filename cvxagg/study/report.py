@@ -22,7 +22,7 @@ _SHOWN = (
 )
 _SETTINGS = ("clock", "threads", "jobs", "time_limit", "memory_limit", "machine", "versions")
 # Journals refuse matplotlib's usual Type 3 fonts. In the report, the browser sets the text.
-_FONTS = {"pdf.fonttype": 42, "svg.fonttype": "none", "text.usetex": False}
+_FONTS = {"pdf.fonttype": 42, "svg.fonttype": "none"}
 
 
 def write_report(study: Study, path: str | PathLike[str]) -> None:

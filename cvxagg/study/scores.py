@@ -12,13 +12,16 @@ from cvxagg.inputs import Array
 from cvxagg.study.journal import Row
 
 SHIFT = 0.01  # Seconds. The customary shift of ten seconds would make every time here look the same.
+_SHORTEST = 1e-6  # Seconds. A coarse clock, such as Windows' for CPU time, can read zero.
 _CLASSES = "LP", "QP", "SOC", "power", "PSD", "power+PSD", "exp", "exp+power", "exp+PSD", "exp+power+PSD"
 
 
 def seconds_of(row: Row, clock: str, compiling: bool) -> float:
     """A run's time on a clock, with or without cvxpy's share. It is infinite if the run did not finish."""
     name = "cpu_seconds" if clock == "cpu" else "seconds"
-    return inf if row[name] is None else row[name] - (0.0 if compiling else row.get(f"compile_{name}") or 0.0)
+    if row[name] is None:
+        return inf
+    return max(row[name] - (0.0 if compiling else row.get(f"compile_{name}") or 0.0), _SHORTEST)
 
 
 def middle(values: Any) -> Any:
@@ -106,6 +109,8 @@ class Scores:
 
     def times(self, tolerance: float) -> Array:
         """The time to an error of `tolerance`: that of the fastest setting to reach it, or infinity."""
+        if not 0 < tolerance < inf:
+            raise ValueError(f"the error that counts as solved must be a positive number, not {tolerance!r}")
         if tolerance not in self._times:
             self._times[tolerance] = self._each(
                 lambda pair: min((s.seconds for s in pair if s.error <= tolerance), default=inf)

@@ -19,22 +19,6 @@ Y = F @ [2, -2, 0.1] + np.sin(np.arange(30))
 BEST = lsq_linear(F, Y, (-1, 1), tol=1e-14)
 
 
-class Misdescribed(ca.ConvexSet):
-    """The box |w| ≤ 1, with the closed forms of another."""
-
-    def __init__(self, radius):
-        self.radius = radius
-
-    def constraints(self, w):
-        return [cp.abs(w) <= 1]
-
-    def project(self, w):
-        return np.clip(w, -self.radius, self.radius)
-
-    def support(self, z):
-        return self.radius * np.abs(z).sum()
-
-
 class Sabotaged(ca.Model):
     """A model on which cvxagg's own solve goes wrong."""
 
@@ -44,9 +28,9 @@ class Sabotaged(ca.Model):
         raise self.error
 
 
-def sabotaged(error=None, radius=None, constraint=None):
+def sabotaged(error=None, radius=None):
     def build(rng):
-        model = Sabotaged(F, Y, constraint=constraint or ca.Box(-1, 1))
+        model = Sabotaged(F, Y, constraint=ca.Box(-1, 1))
         model.error, model.radius = error, radius
         return model
 
@@ -62,8 +46,7 @@ def misjudged():
     problems = [
         Problem("too high", sabotaged(radius=0.5)),
         Problem("too high, on record", sabotaged(radius=0.5), optimum=BEST.cost / 30),
-        Problem("smaller closed form", sabotaged(radius=0.5, constraint=Misdescribed(0.5))),
-        Problem("larger closed form", sabotaged(radius=1.5, constraint=Misdescribed(1.5))),
+        Problem("too low", sabotaged(radius=1.5)),
         Problem("called infeasible", sabotaged(ca.InfeasibleError("no"))),
         Problem("given up", sabotaged(ca.ConvergenceError("stuck"))),
     ]
@@ -75,11 +58,11 @@ def test_the_best_point_from_anyone_is_the_reference(misjudged):
         assert poor["outcome"] == good["outcome"] == "finished"
         assert poor["optimum"] == good["optimum"] == pytest.approx(BEST.cost / 30, abs=1e-6)
         assert poor["error"] == pytest.approx((Y @ Y / 60 - BEST.cost / 30) / (Y.var() / 2), abs=1e-5)
-    assert misjudged.summary()["solved"] == [0, 6] and misjudged.summary()["falsely"] == [6, 0]
+    assert misjudged.summary()["solved"] == [0, 5] and misjudged.summary()["falsely"] == [5, 0]
 
 
 def test_cvxaggs_own_mistakes_are_alarms_and_its_failures_open_brackets(misjudged):
-    assert misjudged.tables()["references"]["state"] == ["alarm"] * 5 + ["not certified"]
+    assert misjudged.tables()["references"]["state"] == ["alarm"] * 4 + ["not certified"]
     assert all(row["bound"] is None or row["bound"] <= BEST.cost / 30 for row in misjudged.rows)
     assert "ALARM about cvxagg on too high" in misjudged.summary()
     assert (
@@ -153,6 +136,7 @@ def test_a_sweep_sets_each_contestants_own_tolerance_and_traces_the_tightest():
 
     assert trace("halving", "iteration") == list(range(1, 21))
     np.testing.assert_allclose(trace("halving", "error"), 0.5 ** np.arange(1, 21), rtol=1e-6)
+    assert trace("newton", "iteration")[-1] == newton[1]["iterations"] and trace("newton", "error")[-1] < 1e-9
     assert trace("CLARABEL", "iteration")[-1] == tight["iterations"]
     assert trace("CLARABEL", "error")[0] > 1e-3 > 1e-8 > trace("CLARABEL", "error")[-1]
     assert trace("CLARABEL", "seconds") == sorted(trace("CLARABEL", "seconds"))

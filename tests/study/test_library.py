@@ -22,6 +22,7 @@ def test_the_library_has_every_family_and_every_set():
     assert sets - used == {geometry.ConvexSet, geometry.SetLike}
 
 
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("problem", WITHOUT, ids=lambda problem: problem.name)
 def test_each_problem_with_no_optimum_has_none(problem):
     model = problem.model()

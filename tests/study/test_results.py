@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from matplotlib.text import Text
 
 from cvxagg.study import Study
 from cvxagg.study.results import COLUMNS
@@ -114,3 +115,10 @@ def test_a_study_with_no_answer_still_draws(outcome):
     assert study.tables()["summary"]["solved"] == [0] and study.frame().shape == (1, len(COLUMNS))
     for figure in study.plot(), study.plot_scaling(), study.plot_precision(), study.plot_traces():
         figure.draw_without_rendering()
+
+
+def test_names_never_reach_tex_through_a_figure():
+    study = Study([row("p", r"\input{x}", 0.1, 1e-9), row("q", r"\input{x}", outcome="unsupported")])
+    with plt.rc_context({"text.usetex": True}):
+        named = [text for text in study.plot().findobj(Text) if "input" in text.get_text()]
+    assert len(named) == 2 and not any(text.get_usetex() for text in named)

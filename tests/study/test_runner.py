@@ -22,8 +22,7 @@ def least_squares(rng):
 
 
 def exact(model):
-    rows = model.data.rows.ready()
-    return nnls(rows.F, rows.y)[0]
+    return nnls(model.F, model.y)[0]
 
 
 def read(folder):
@@ -51,7 +50,7 @@ def test_answers_are_judged_from_the_data_and_mishaps_stop_nothing():
         "memory": lambda model: np.empty(2**58),
         "misshapen": lambda model: np.ones(3),
         "nan": lambda model: np.full(4, np.nan),
-        "outside": lambda model: np.linalg.lstsq(model.data.rows.F, model.data.rows.y)[0],
+        "outside": lambda model: np.linalg.lstsq(model.F, model.y)[0],
         "tampering": tampering,
         "declining": declining,
         "exact": exact,
@@ -70,7 +69,7 @@ def test_answers_are_judged_from_the_data_and_mishaps_stop_nothing():
         *["finished"] * 2,
     ]
 
-    data = least_squares(np.random.default_rng(5)).data.rows
+    data = least_squares(np.random.default_rng(5))
     optimum, at_zero = nnls(data.F, data.y)[1] ** 2 / 60, data.y @ data.y / 60
     assert rows["exact"]["optimum"] == pytest.approx(optimum, rel=1e-12) and rows["exact"]["error"] < 1e-10
     assert rows["tampering"]["gap"] == pytest.approx(at_zero - optimum)
