@@ -16,7 +16,7 @@ from cvxagg.estimators.weights_base import Problem, Solution
 from cvxagg.folds import Rows
 from cvxagg.geometry import ConvexSet, Simplex
 from cvxagg.inputs import Array, Names
-from cvxagg.losses import Bernoulli, Gaussian, Multinomial
+from cvxagg.losses import Bernoulli, Family, Gaussian, Multinomial
 from cvxagg.model import Fit, aggregate
 from cvxagg.model.scales import FLOOR
 
@@ -59,9 +59,9 @@ def default_blend(sample: Sample, names: Names | None = None, intercept: Any = N
     family, y = sample.family, sample.family.per_draw(sample.y)[0]
     low, high = family.mean_range
     level = intercept is not False and not family.vector and y.max() > low and y.min() < high
-    if not hasattr(family, "link") or np.isfinite(family.domain).any():
-        # There is no likelihood to weigh the evidence, or only the simplex is sure to give new rows a mean.
-        free = bool(intercept) or (level and not np.isfinite(family.domain).any())
+    bounded = np.isfinite(family.domain).any()  # Then only the simplex is sure to give new rows a mean.
+    if bounded or not _is_likelihood(family):
+        free = bool(intercept) or (level and not bounded)
         blend = Blend(*solve_sample(sample, Simplex(), names, options, intercept=free))
     else:
         counted = replace(sample, weight=in_observations(sample, sample.theta.mean(axis=1)))
@@ -69,6 +69,11 @@ def default_blend(sample: Sample, names: Names | None = None, intercept: Any = N
     if not level or (low, high) != (0, np.inf):
         return blend
     return replace(blend, balance=sample.actual_over_expected(blend.theta(sample.theta, family)))
+
+
+def _is_likelihood(family: Any) -> bool:
+    """Whether the loss's curvature measures evidence. That of a quantile or of Huber's loss does not."""
+    return hasattr(family, "derivatives") and (isinstance(family, Family) or family.mean_range[0] > -np.inf)
 
 
 def _shares(sample: Sample) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order, make_folds
 from cvxagg.held_out import Report, make_report, score_folds
 from cvxagg.inputs import Array, RowsError, as_sample_weight, refuse_misaligned
-from cvxagg.losses import Bernoulli, Gaussian, Loss
+from cvxagg.losses import Bernoulli, Family, Gaussian, Loss
 
 if TYPE_CHECKING:
     from cvxagg.model.fit import Fit
@@ -83,7 +83,9 @@ def measure(family: Loss, classify: bool) -> tuple[str, float]:
         return "log loss", 0.5
     if isinstance(family, Gaussian):
         return "squared error", 1.0
-    return (f"{family.name} deviance", 1.0) if hasattr(family, "link") else (f"{family.name} loss", 0.5)
+    if isinstance(family, Family) or (hasattr(family, "link") and family.mean_range[0] == 0):
+        return f"{family.name} deviance", 1.0
+    return f"{family.name} loss", 0.5
 
 
 def _cross_validated(
