@@ -1,20 +1,20 @@
 """The default blend: a pool of the machines' means, and a correction that goes as far as the evidence does.
 
 Weights on the simplex cannot subtract a machine or stretch timid predictions, and free weights overfit.
-So the pool is only the centre of an ellipsoid, whose size the marginal likelihood sets, and the blend is
-the fit of highest likelihood in that ellipsoid. All of this works on arrays of held-out predictions.
+So the weights are free, but a ridge penalty pulls them toward the pool, as hard as the marginal likelihood
+says. All of this works on arrays of held-out predictions.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from cvxagg.estimators.dictionary import Link, Sample, mix
-from cvxagg.estimators.shrinkage import Expansion, credible_set, in_observations, left_out
+from cvxagg.estimators.shrinkage import Expansion, Ridge, evident_ridge, in_observations, left_out
 from cvxagg.estimators.weights_base import Problem, Solution
 from cvxagg.folds import Rows
-from cvxagg.geometry import ConvexSet, Simplex
+from cvxagg.geometry import ConvexSet, Simplex, Unconstrained
 from cvxagg.inputs import Array, Names
 from cvxagg.losses import Bernoulli, Family, Gaussian, Multinomial
 from cvxagg.model import Fit, aggregate
@@ -111,13 +111,14 @@ def _corrected(sample: Sample, shares: Array, names: Names | None, intercept: bo
     sample, added = _with_pool(sample, shares if pooled else None)
     centre = np.eye(count + len(added))[-1] if pooled else shares
     weights, theta, freedom = centre, mix(sample.theta, centre), 0.0
-    before = sample.mean(sample.deviances(theta))
+    before, total = sample.mean(sample.deviances(theta)), sample.row_weights.sum()
     for _ in range(_MOST_ROUNDS):
         near = Expansion.at(theta, sample.theta, sample, intercept)
-        gradient, hessian, _ = near.derivatives(sample.row_weights.sum(), freedom)
-        ellipsoid, freedom = credible_set(gradient + hessian @ (centre - weights), hessian, centre)
+        gradient, hessian, noise = near.derivatives(total, freedom)
+        precision, freedom = evident_ridge(gradient + hessian @ (centre - weights), hessian, centre)
+        terms = {"intercept": intercept, "penalty": Ridge(precision * noise / total, centre)}
         fit, weights, shift = solve_sample(
-            sample, ellipsoid, names and (*names, *added), options, intercept=intercept
+            sample, Unconstrained(), names and (*names, *added), options, **terms
         )
         theta = mix(sample.theta, weights) + shift
         if (loss := sample.mean(sample.deviances(theta))) >= (1 - _LEAST_GAIN) * before:
@@ -166,8 +167,10 @@ def plain_blend(
     sample = Sample(link(F), y, family, weight, groups=clusters)
     blend = default_blend(sample)
     plain, theta = PlainBlend(link, blend), blend.theta(sample.theta, family)
-    sample = _with_pool(replace(sample, weight=in_observations(sample, theta)), blend.shares)[0]
-    return plain, plain._means(left_out(theta, sample, cast(Any, blend.fit.constraint).matrix))
+    sample = _with_pool(
+        replace(sample, weight=in_observations(sample, sample.theta.mean(axis=1))), blend.shares
+    )[0]
+    return plain, plain._means(left_out(theta, sample, blend.fit.penalty))
 
 
 def _scalar_if_binary(F: Array) -> Array:

@@ -1,23 +1,35 @@
-"""How far the evidence lets weights move from a centre: the set over which the default blend is fitted.
+"""How far the evidence lets weights move from a centre: the ridge penalty of the default blend.
 
 A dictionary here has shape (rows, columns), or (rows, columns, classes).
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from cvxagg.estimators.dictionary import Sample
-from cvxagg.geometry import Ellipsoid
 from cvxagg.inputs import Array
+from cvxagg.lazy import cp
 
 # The prior's standard deviation runs from the first of these over the number of columns to the second,
 # evenly on a log scale. They and the stretch were chosen on half of the benchmark's tables.
 _LEAST_SPREAD, _MOST_SPREAD, _SPREADS = 0.25, 0.5, 15
 _STRETCH = 2.0  # The centre's own scale is this many times as free to move as a column's weight.
 _ROUNDING = 1e-14  # A residual variance below this share of the columns' own is rounding.
-_LEAST_RADIUS = 1e-6  # In prior standard deviations. It leaves the set an interior.
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The penalty (w − centre)ᵀ·precision·(w − centre) / 2."""
+
+    precision: Array
+    centre: Array
+
+    def __call__(self, w: Any) -> Any:
+        pull = self.precision @ self.centre
+        return cp.quad_form(w, self.precision / 2, assume_PSD=True) - pull @ w + pull @ self.centre / 2
 
 
 @dataclass(frozen=True)
@@ -86,15 +98,15 @@ def in_observations(sample: Sample, theta: Array) -> Array | None:
     return weight * (alone / together if together > 0 else 1 / weight.mean())
 
 
-def credible_set(gradient: Array, hessian: Array, centre: Array) -> tuple[Ellipsoid, float]:
-    """The ellipsoid around `centre` whose best point is the posterior mean, and its degrees of freedom.
+def evident_ridge(gradient: Array, hessian: Array, centre: Array) -> tuple[Array, float]:
+    """The precision of the ridge around `centre` whose fit is the posterior mean, and its degrees of freedom.
 
     The derivatives are those at the centre of a quadratic model of minus the log-likelihood. The prior moves
     weight between each column and the centre, and stretches the centre, by independent normal amounts of
     variance t. Take coordinates u in which that prior is N(0, tI), the Hessian is diag(e) and the gradient
     is −s. The evidence for t is exp ½Σ(s²t / (1 + te) − log(1 + te)), and the posterior mean is
-    u = s·E[t / (1 + te)] (MacKay, 1992, "Bayesian interpolation"). That is a ridge fit with a strength λ for
-    each coordinate, and so also the best fit whose Σλu² is no larger than its own.
+    u = s·E[t / (1 + te)] (MacKay, 1992, "Bayesian interpolation"). That is a ridge fit with a strength for
+    each coordinate.
     """
     moves = np.column_stack([np.eye(len(centre)) - centre[:, None], _STRETCH * centre])
     root = np.linalg.cholesky(moves @ moves.T)
@@ -105,22 +117,21 @@ def credible_set(gradient: Array, hessian: Array, centre: Array) -> tuple[Ellips
     variance = posterior @ (t / (1 + t * e))
     strength = posterior @ (1 / (1 + t * e)) / variance
     scaled = np.linalg.solve(root.T, axes) * np.sqrt(strength)
-    radius = max(float(np.linalg.norm(np.sqrt(strength) * variance * s)), _LEAST_RADIUS)
-    return Ellipsoid(scaled @ scaled.T, centre, radius), float(variance @ e)
+    return scaled @ scaled.T, float(variance @ e)
 
 
-def left_out(theta: Array, sample: Sample, precision: Array) -> Array:
-    """Each row's θ had its group been left out of a ridge fit with that prior `precision`: a Newton step.
+def left_out(theta: Array, sample: Sample, ridge: Ridge) -> Array:
+    """Each row's θ had its group been left out of a ridge fit of the mean loss: one Newton step.
 
     The step is exact for single rows in least squares. With one θ a row, there is a free intercept too.
     """
-    columns = sample.theta
+    columns, precision = sample.theta, sample.row_weights.sum() * ridge.precision
     if not sample.family.vector:
         columns = np.column_stack([columns - sample.mean(columns), np.ones(len(theta))])
         precision = np.pad(precision, (0, 1))
     near = Expansion.at(theta, columns, sample)
     _, hessian, noise = near.derivatives(sample.row_weights.sum())
-    inverse = np.linalg.inv(hessian + precision) / noise
+    inverse = np.linalg.inv(noise * hessian + precision)
     own = np.einsum("ikj,ikj->i", near.roots @ inverse, near.roots)
     leverage = sample.by_group(own[:, None]) / max(near.roots.shape[1] - 1, 1)
     step = sample.by_group(near.scores) @ inverse / np.maximum(1 - leverage, 1 / len(leverage))

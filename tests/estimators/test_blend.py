@@ -53,30 +53,32 @@ def test_it_stays_near_the_mean_of_many_equal_machines():
     assert np.mean(errors**2) < 1.08 * np.mean((F.mean(axis=1) - y) ** 2)
 
 
-def test_the_ellipsoids_best_point_is_the_posterior_mean():
+def test_the_ridge_fit_is_the_posterior_mean():
     F, centre = truth[:12, None] + rng.normal(size=(12, 3)), np.array([0.5, 0.3, 0.2])
     residual = y[:12] - F @ centre
     moves = np.column_stack([np.eye(3) - centre[:, None], 2 * centre])
     priors = [spread**2 * moves @ moves.T for spread in np.geomspace(0.25 / 3, 0.5, 15)]
     evidence = [stats.multivariate_normal.pdf(residual, cov=F @ C @ F.T + np.eye(12)) for C in priors]
     means = [C @ F.T @ np.linalg.solve(F @ C @ F.T + np.eye(12), residual) for C in priors]
-    ellipsoid, _ = shrinkage.credible_set(-F.T @ residual, F.T @ F, centre)
+    precision, _ = shrinkage.evident_ridge(-F.T @ residual, F.T @ F, centre)
     expected = centre + np.average(means, axis=0, weights=evidence)
-    assert ca.aggregate(F, y[:12], constraint=ellipsoid).weights == pytest.approx(expected, abs=1e-5)
+    fit = ca.aggregate(
+        F, y[:12], constraint=ca.Unconstrained(), penalty=shrinkage.Ridge(precision / 12, centre)
+    )
+    assert fit.weights == pytest.approx(expected, abs=1e-5)
 
 
 def test_left_out_rows_are_those_of_refitted_ridges():
     F, precision = truth[:15, None] + rng.normal(size=(15, 2)), np.diag([2.0, 5.0])
     design = np.column_stack([F, np.ones(15)])
 
-    def ridge(rows, noise):
-        gram = design[rows].T @ design[rows] + noise * np.pad(precision, (0, 1))
+    def ridge(rows):
+        gram = design[rows].T @ design[rows] + np.pad(precision, (0, 1))
         return design @ np.linalg.solve(gram, design[rows].T @ y[:15][rows])
 
-    theta = ridge(slice(None), 0.3)
-    precision_per_noise = precision * 0.3 / np.mean((theta - y[:15]) ** 2)
-    found = shrinkage.left_out(theta, Sample(F, y[:15], ca.Gaussian()), precision_per_noise)
-    assert found == pytest.approx([ridge(np.arange(15) != i, 0.3)[i] for i in range(15)])
+    penalty = shrinkage.Ridge(precision / 15, np.zeros(2))
+    found = shrinkage.left_out(ridge(slice(None)), Sample(F, y[:15], ca.Gaussian()), penalty)
+    assert found == pytest.approx([ridge(np.arange(15) != i)[i] for i in range(15)])
 
 
 @pytest.mark.parametrize("family", ["poisson", "gamma", "gamma_log_link", ca.NegativeBinomialLogLink(2)])
