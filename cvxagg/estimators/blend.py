@@ -17,6 +17,7 @@ from cvxagg.folds import Rows
 from cvxagg.geometry import ConvexSet, Simplex, Unconstrained
 from cvxagg.inputs import Array, Names
 from cvxagg.losses import Bernoulli, Family, Gaussian, Multinomial
+from cvxagg.losses.base import SmoothLoss
 from cvxagg.model import Fit, aggregate
 from cvxagg.model.scales import FLOOR
 
@@ -73,7 +74,7 @@ def default_blend(sample: Sample, names: Names | None = None, intercept: Any = N
 
 def _is_likelihood(family: Any) -> bool:
     """Whether the loss's curvature measures evidence. That of a quantile or of Huber's loss does not."""
-    return hasattr(family, "derivatives") and (isinstance(family, Family) or family.mean_range[0] > -np.inf)
+    return isinstance(family, SmoothLoss) and (isinstance(family, Family) or family.mean_range[0] > -np.inf)
 
 
 def _shares(sample: Sample) -> Array:

@@ -69,10 +69,12 @@ def default_machines(classify: bool, n_rows: int) -> list[tuple[str, Any]]:
     ]
 
 
-def weighted_machines(classify: bool, positive: bool, n_rows: int) -> list[tuple[str, Any]]:
+def weighted_machines(
+    classify: bool, positive: bool, n_rows: int, level: float | None = None
+) -> list[tuple[str, Any]]:
     """Three models for which a row of weight 2 is that row twice, as exposures and trials require.
 
-    With `positive`, they predict means above zero.
+    With `positive`, they predict means above zero. With a `level`, the boosted trees predict that quantile.
     """
     if classify:
         linear = linear_model.LogisticRegression(max_iter=1000)
@@ -84,7 +86,8 @@ def weighted_machines(classify: bool, positive: bool, n_rows: int) -> list[tuple
             else linear_model.Ridge()
         )
         forest = ensemble.ExtraTreesRegressor
-        boosting = ensemble.HistGradientBoostingRegressor(loss="poisson" if positive else "squared_error")
+        loss = "quantile" if level else "poisson" if positive else "squared_error"
+        boosting = ensemble.HistGradientBoostingRegressor(loss=loss, quantile=level)
     return [
         ("linear", make_pipeline(TableEncoder(), StandardScaler(), linear)),
         ("forest", make_pipeline(TableEncoder(), forest(min_samples_leaf=1 + n_rows // 10_000))),

@@ -12,6 +12,7 @@ from cvxagg.estimators.stacking_base import Stack
 from cvxagg.estimators.weights_base import Classifying, Regressing
 from cvxagg.folds import cut
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
+from cvxagg.losses import Absolute, Quantile
 from cvxagg.model.data import read_responses
 from cvxagg.model.scales import FLOOR
 
@@ -137,7 +138,11 @@ class StackRegressor(Regressing, Stack):
         return self._r2(y, self.predict(X, exposure), sample_weight)
 
     def _default_machines(self, n_rows: int) -> list[tuple[str, Any]]:
-        return weighted_machines(False, self._family().mean_range[0] == 0, n_rows)
+        family = self._family()
+        level = (
+            0.5 if isinstance(family, Absolute) else family.level if isinstance(family, Quantile) else None
+        )
+        return weighted_machines(False, family.mean_range[0] == 0, n_rows, level)
 
     def _new_offset(self, exposure: Any, n_rows: int) -> Array | None:
         if exposure is None and self.fit_.needs_offset:
@@ -234,7 +239,7 @@ def _log_exposure(exposure: Any, family: Any, n_rows: int) -> Array | None:
     probe = np.array([0.25, 0.5])
     if family.mean_range[1] < np.inf or not np.allclose(family.link(probe), np.log(probe)):
         raise ValueError(
-            "exposure needs a family with the log link: poisson, gamma_log_link or NegativeBinomialLogLink, "
+            "exposure needs a family with the log link, such as poisson, Tweedie or gamma_log_link, "
             f"not {family.name}"
         )
     size = as_vector(np.full(n_rows, exposure) if np.ndim(exposure) == 0 else exposure, "exposure", n_rows)

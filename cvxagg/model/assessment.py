@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -95,7 +95,11 @@ def _cross_validated(
         raise ValueError("a saved fit keeps no rows to cross-validate: pass test rows, as report(F, y)")
 
     def score(train: Rows, test: Rows) -> Array:
-        chosen, held_out = model.take(train).solve(), model.take(test)
+        training, held_out = model.take(train), model.take(test)
+        if hasattr(training.penalty, "losses"):  # Q-aggregation's penalty comes from the responses.
+            losses = np.nan_to_num(training.column_deviances() / 2, posinf=0)
+            training.penalty = replace(cast(Any, training.penalty), losses=losses)
+        chosen = training.with_constraint(training.constraint).solve()
         return np.column_stack([held_out.row_deviances(f)[0] for f in (*_rivals(chosen, shown), chosen)])
 
     everything = model.take(np.arange(model.shape[0])).data  # Rows that are not in memory are refused here.

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, mean_pinball_loss
 
 import cvxagg as ca
 from cvxagg.estimators import shrinkage
@@ -81,7 +81,7 @@ def test_left_out_rows_are_those_of_refitted_ridges():
     assert found == pytest.approx([ridge(np.arange(15) != i)[i] for i in range(15)])
 
 
-@pytest.mark.parametrize("family", ["poisson", "gamma", "gamma_log_link", ca.NegativeBinomialLogLink(2)])
+@pytest.mark.parametrize("family", ["poisson", "gamma", "gamma_log_link", ca.Tweedie(1.5)])
 def test_it_keeps_the_total(family):
     draws = np.random.default_rng(1)
     counts = 1 + draws.poisson(np.exp(truth))
@@ -132,3 +132,23 @@ def test_awkward_dictionaries(case):
     }[case]
     best = np.min(np.mean((F - target[:, None]) ** 2, axis=0))
     assert np.mean((plain_blend(F, target)[0].predict(F) - target) ** 2) <= best + 1e-6
+
+
+@pytest.mark.parametrize(("family", "level"), [(ca.Quantile(0.9), 0.9), ("absolute", 0.5)])
+def test_a_stack_of_quantiles_covers_its_level_and_reports_the_usual_loss(family, level):
+    F = truth[:600, None] + rng.normal(size=(600, 2)) * [0.1, 1]
+    stack = stack_of(F, family).fit(F, y[:600])
+    assert np.mean(y[:600] <= stack.predict(F)) == pytest.approx(level, abs=0.01)
+    pinball = mean_pinball_loss(y[:600], stack.predict(F), alpha=level)
+    assert stack.report(F, y[:600])["aggregate"] == pytest.approx(
+        pinball * (2 if family == "absolute" else 1)
+    )
+
+
+def test_hubers_loss_is_minimised_over_the_simplex_with_an_intercept():
+    F, target = truth[:600, None] + rng.normal(size=(600, 2)), y[:600] + 100.0 * (np.arange(600) % 50 == 0)
+    best = optimize.minimize(
+        lambda p: special.huber(0.5, F @ [p[0], 1 - p[0]] + p[1] - target).mean(), [0, 0]
+    ).x
+    stack = stack_of(F, ca.Huber(0.5)).fit(F, target)
+    assert [stack.weights_[0], stack.intercept_] == pytest.approx(best, abs=1e-3)

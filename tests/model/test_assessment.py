@@ -9,7 +9,8 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 
 import cvxagg as ca
-from cvxagg.model.assessment import report
+
+report = ca.Fit.report
 
 rng = np.random.default_rng(0)
 truth = rng.normal(size=150)
@@ -53,3 +54,15 @@ def test_densities_and_several_classes_are_scored():
     P, labels = special.softmax(F[:, :, None] * [-1, 0, 1], axis=2), np.digitize(y, [-0.5, 0.5])
     fit = ca.aggregate(P, labels, "multinomial", scale="mean")
     assert [report(fit)["2"], report(fit, P, labels)["2"]] == pytest.approx([log_loss(labels, P[:, 2])] * 2)
+
+
+def test_q_aggregation_is_redone_without_the_held_out_rows():
+    folds = list(KFold(3).split(F))
+    errors = [ca.q_aggregate(F[train], y[train]).deviance(F[test], y[test]) for train, test in folds]
+    assert ca.q_aggregate(F, y).report(cv=folds)["aggregate"] == pytest.approx(np.mean(errors))
+
+
+def test_test_rows_with_gaps_are_skipped_if_the_fit_drops_them():
+    fit, gappy = ca.aggregate(F, y, missing="drop"), F.copy()
+    gappy[:5, 2] = np.nan
+    assert fit.report(gappy, y).loss == pytest.approx(fit.report(F[5:], y[5:]).loss)
