@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvxagg.inputs import Array
-from cvxagg.model import Fit
+from cvxagg.model import Fit, Model
 from cvxagg.model.selection import ColumnLosses
 from cvxagg.tables import Shown, Table
-from cvxagg.theory.replicates import fit_each
-from cvxagg.theory.truth import Missing, dispersion, read_family, require_count
+from cvxagg.theory.replicates import CHUNK_ENTRIES, fit_each, fit_many
+from cvxagg.theory.truth import Missing, dispersion, read_family, require_count, tally
 
 _AGREEMENT = 1e-6  # Two solves of one problem reach the same objective to this share of it, and their gaps.
 
@@ -81,18 +81,29 @@ def estimate_excess(fit: Fit, replicates: int = 200, seed: int = 0) -> Estimate:
         raise ValueError("a saved fit has no rows to resample: fit it again")
     if isinstance(fit.penalty, ColumnLosses):
         raise ValueError("Q-aggregation's penalty has seen every row, so use theory.selection_bound instead")
-    model, rng = fit.model.with_constraint(fit.constraint), np.random.default_rng(seed)
+    model = fit.model.take(np.arange(fit.model.shape[0])).with_constraint(fit.constraint)
     best = model.solve()
     if not fit.converged or not np.isclose(best.objective, fit.objective, _AGREEMENT, best.gap + fit.gap):
         raise ValueError("the fit is unfinished, or its data, set or penalty have changed: fit it again")
-    n, count = model.shape[0], require_count(replicates, "replicates", 2)
-    refits = fit_each(model.take(rng.integers(n, size=n)) for _ in range(count))
-    objectives = [
-        np.inf if np.isnan(row[-1]) else model.check(row[:-1], row[-1], best=best).objective for row in refits
-    ]
+    refits = _refit(model, require_count(replicates, "replicates", 2), np.random.default_rng(seed))
+    objectives = [np.inf if np.isnan(row[-1]) else model.objective(row[:-1], row[-1]) for row in refits]
     excess = np.maximum(np.array(objectives) - best.objective, 0)
     try:
         a = dispersion(read_family(fit.family)) if fit.penalty is None else None
     except Missing:
         a = None
     return Estimate(excess / (a or 1), "KL" if a else "objective")
+
+
+def _refit(model: Model, count: int, rng: np.random.Generator) -> Array:
+    """`fit_many` on resamples of the rows that have any weight."""
+    n, weight = model.shape[0], model.data.sample_weight
+    weight = np.ones(n) if weight is None else weight
+    used, fits, size = np.flatnonzero(weight), [], max(CHUNK_ENTRIES // n, 1)
+    for start in range(0, count, size):
+        rows = rng.choice(used, (min(size, count - start), len(used)))
+        if model.data.population is None:
+            fits.append(fit_many(model, sample_weight=tally(rows, weight[rows], n)))
+        else:  # The estimator for known design takes no sample weights.
+            fits.append(fit_each(map(model.take, rows)))
+    return np.concatenate(fits)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -13,13 +14,26 @@ from cvxagg.inputs import Array
 from cvxagg.model import Model
 from cvxagg.progress import track
 from cvxagg.theory.risk import Oracle, true_model
+from cvxagg.theory.truth import tally
 from cvxagg.threads import single_blas
 
-_CHUNK, _CHUNK_ENTRIES = 500, 2**20  # The most samples, and the most responses, that are drawn at once.
+_CHUNK, CHUNK_ENTRIES = 500, 2**20  # The most samples, and the most responses, that are drawn at once.
+_SPARSE = 20  # From a population this many times larger, a sample is quicker to fit on its own rows.
+
+
+def fit_many(model: Model, **batch: Any) -> Array:
+    """A row of weights and then the intercept for each row of `y` or `sample_weight`; NaN with no optimum."""
+    many = model.solve_many(errors="nan", **batch)
+    fits = np.column_stack([many.weights, many.intercepts])
+    for k in np.flatnonzero(~many.solved):
+        with suppress(NoOptimumError):  # Any other failure must not pass for an infinite excess.
+            again = model.solve_many(errors="raise", **{name: rows[[k]] for name, rows in batch.items()})
+            fits[k] = np.append(again.weights, again.intercepts)
+    return fits
 
 
 def fit_each(models: Iterable[Model]) -> Array:
-    """A row for each model, of its weights and then its intercept; NaN where it has no optimum."""
+    """The same for samples that cannot share one model."""
     rows = []
     for model in models:
         rows.append(np.full(model.shape[1] + 1, np.nan))
@@ -41,7 +55,7 @@ class Replicator:
     def run(self, replicates: int, seed: int, n_jobs: int | None) -> Array:
         """Each replicate's excess KL and squared distance, as two rows."""
         # Chunks and their seeds depend on the problem alone, so the workers cannot change the result.
-        size = int(np.clip(_CHUNK_ENTRIES // max(self.n, len(self.oracle.truth.F)), 1, _CHUNK))
+        size = int(np.clip(CHUNK_ENTRIES // max(self.n, len(self.oracle.truth.F)), 1, _CHUNK))
         starts = range(0, replicates, size)
         jobs = (delayed(self._chunk)([seed, start], min(size, replicates - start)) for start in starts)
         chunks = Parallel(n_jobs, return_as="generator")(jobs)
@@ -57,9 +71,20 @@ class Replicator:
         return np.maximum(losses, 0)
 
     def fit(self, rows: np.ndarray, y: Array) -> Array:
-        """`fit_each` for the samples with these row numbers and responses."""
+        """`fit_many` for the samples with these row numbers and responses."""
+        truth, model = self.oracle.truth, true_model(self.oracle.truth, self.constraint)
         if self.design == "fixed":
-            return fit_each(map(true_model(self.oracle.truth, self.constraint).with_responses, y))
+            return fit_many(model, y=y)
+        if (size := len(truth.F)) > _SPARSE * self.n:
+            return fit_each(map(self._model, rows, y))
+        totals, counts = tally(rows, y, size), tally(rows, np.ones_like(y), size)
+        if self.design == "random":  # A row that is drawn k times has k times the weight, and their mean y.
+            means = np.where(counts > 0, totals / np.maximum(counts, 1), truth.mean)
+            return fit_many(model, y=means, sample_weight=counts * truth.weight)
+        # Known design is fixed design on the population with these responses, if the family can have them.
+        spread, family = totals * size / self.n, truth.family
+        if family.mean_range[1] == np.inf and not family.open_range and family.mean_range[0] <= spread.min():
+            return fit_many(model, y=spread)
         return fit_each(map(self._model, rows, y))
 
     def _model(self, rows: np.ndarray, y: Array) -> Model:

@@ -91,3 +91,11 @@ def test_the_bootstrap_refuses_a_fit_that_it_cannot_repeat():
     radius.value = 1
     with pytest.raises(ValueError, match="changed"):
         theory.estimate_excess(fit)
+
+
+def test_the_bootstrap_of_the_estimator_for_known_design():
+    # With a constant column the fit is the mean of y, so the excess is half the variance of that mean.
+    y = F[:40, 0]
+    fit = ca.aggregate(np.ones(40), y, ca.Gaussian(1), FREE, population=np.ones(7))
+    estimate = theory.estimate_excess(fit, 100)
+    assert estimate.mean == pytest.approx(y.var() / 80, abs=3 * estimate.standard_error)
