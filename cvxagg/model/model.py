@@ -188,7 +188,10 @@ class Model:
 
     def take(self, rows: Any) -> Model:
         """The same problem on some of the rows, given by number."""
-        return self._derived(self.data.take(np.asarray(rows)))
+        part = self._derived(self.data.take(np.asarray(rows)))
+        # A penalty that was computed from the responses must not carry the other rows' into a fold.
+        for_rows = getattr(self.penalty, "for_rows", None)
+        return part._variant(self.constraint, for_rows(part)) if for_rows else part
 
     def to_cvxpy(self) -> tuple[cp.Problem, cp.Variable]:
         """The textbook problem and its weights. The variables are named "w" and "intercept"."""

@@ -24,8 +24,13 @@ class ColumnLosses:
 
     losses: Array
 
+    @staticmethod
+    def for_rows(model: Model) -> ColumnLosses:
+        """The penalty that this model's own rows give."""
+        return ColumnLosses(model.column_deviances() / 2)
+
     def __call__(self, w: cp.Variable) -> cp.Expression:
-        return self.losses @ w
+        return np.where(np.isfinite(self.losses), self.losses, 0) @ w  # The set rules out the others.
 
 
 def q_aggregate(F: Any, y: Any, family: Loss | str = "gaussian", **options: Any) -> Fit:
@@ -54,8 +59,8 @@ def q_aggregate(F: Any, y: Any, family: Loss | str = "gaussian", **options: Any)
             f"q_aggregate takes no {refused[0]}: it mixes the columns as they are, on the simplex"
         )
     data = {name: value for name, value in options.items() if name not in _SOLVE_OPTIONS}
-    losses = Model(F, y, family, **data).column_deviances() / 2
-    if not (usable := np.isfinite(losses)).any():
+    penalty = ColumnLosses.for_rows(Model(F, y, family, **data))
+    if not (usable := np.isfinite(penalty.losses)).any():
         raise InfeasibleError("no column has a finite loss on its own, so there is none to select")
     weights = Simplex() if usable.all() else Simplex() & Box(0, usable * 1.0)
-    return aggregate(F, y, family, weights, penalty=ColumnLosses(np.where(usable, losses, 0)), **options)
+    return aggregate(F, y, family, weights, penalty=penalty, **options)

@@ -60,3 +60,9 @@ def test_on_a_near_tie_it_keeps_to_its_bound_and_picking_does_not():
     mixed = theory.kl_risk(G, mean, unit, [ca.q_aggregate(G, y).weights for y in draws]) - best
     picked = theory.kl_risk(G, mean, unit, np.eye(2)[1 * (draws.mean(axis=1) < 0)]) - best
     assert mixed.max() < theory.selection_bound(G, unit).value < picked.mean() / 4
+
+
+def test_a_fold_gets_the_penalty_of_its_own_rows():
+    y = THETA + rng.normal(size=80)
+    fold = ca.q_aggregate(F, y).model.take(np.arange(30)).solve()
+    assert fold.weights == pytest.approx(ca.q_aggregate(F[:30], y[:30]).weights, abs=1e-6)
