@@ -28,8 +28,9 @@ LAYERS = [
     {"solvers"},
     {"losses", "geometry", "rows", "mixcobra"},
     {"routes"},
+    {"reading"},
     {"model"},
-    {"study", "theory", "workbench", "plots", "saving"},
+    {"study", "theory", "workbench", "plots", "saving", "forecast"},
     {"estimators"},
     {"cli", "__main__", "__init__"},
 ]

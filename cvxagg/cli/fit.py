@@ -25,6 +25,11 @@ _MOST_CELLS, _MOST_COLUMNS, _FEWEST_ROWS = 500_000, 100, 20
     type=click.Choice(["link", "mean"], case_sensitive=False),
     help="What the columns hold: log-odds, log-means and the like, or probabilities and means.",
 )
+@click.option(
+    "--pool",
+    type=click.Choice(["link", "linear"], case_sensitive=False),
+    help="Mix log-odds and log-means, or the probabilities and means themselves.  [default: link]",
+)
 @click.option("--floor", type=float, help="The share of the way to the mean that an exact 0 or 1 is moved.")
 @click.option("--intercept", is_flag=True, help="Also fit a constant, outside the set.")
 @click.option(
@@ -66,6 +71,8 @@ def command(
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)
 
+    import numpy as np
+
     from cvxagg.cli.choices import set_files
     from cvxagg.cli.files import output
     from cvxagg.cli.table.dictionary import saved
@@ -94,6 +101,7 @@ def command(
         if report:
             click.echo(f"\n{report}")
         return
+    ratios = fit.actual_over_expected
     options.print_json(
         {
             "weights": dict(zip(fit.labels, fit.weights.tolist(), strict=True)),
@@ -104,6 +112,10 @@ def command(
             "converged": bool(fit.converged),
             "family": models.family_name(fit.family),
             "scale": fit.scale,
+            "pool": fit.pool,
+            "actual_over_expected": None
+            if ratios is None or not np.isfinite(ratios).all()
+            else ratios.tolist(),
             "set": repr(fit.constraint),
             "rows": len(rows.sheet),
             "left_out": problem.left_out,

@@ -19,7 +19,7 @@ from cvxagg.inputs import Array, Names
 from cvxagg.losses import Bernoulli, Family, Gaussian, Multinomial
 from cvxagg.losses.base import SmoothLoss
 from cvxagg.model import Fit, aggregate
-from cvxagg.model.scales import FLOOR
+from cvxagg.reading.scales import FLOOR
 
 _PULL = 6.0  # A priori, each of M shares differs from 1/M with a variance of 1 / (_PULL · M).
 # Each round expands the loss afresh at the last answer. One that gains less than this share ends them.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cvxagg.folds import sums_by
 from cvxagg.inputs import Array
-from cvxagg.model.scales import to_link
+from cvxagg.reading.scales import to_link
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
 from cvxagg.model import Model
 from cvxagg.model.choice import cross_validate_path
-from cvxagg.model.data import read_offset
-from cvxagg.model.scales import FLOOR, choose_scale, class_columns, mean_units
+from cvxagg.reading.scales import FLOOR, choose_scale, class_columns, mean_units
+from cvxagg.reading.tables import read_offset
 
 _FORMS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
 _CHEAP = 100  # A constant this many times as large as any feature needs about that much less weight.

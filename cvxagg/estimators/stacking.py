@@ -13,8 +13,8 @@ from cvxagg.estimators.weights_base import Classifying, Regressing
 from cvxagg.folds import cut
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
 from cvxagg.losses import Absolute, Quantile
-from cvxagg.model.data import read_responses
-from cvxagg.model.scales import FLOOR
+from cvxagg.reading.scales import FLOOR
+from cvxagg.reading.tables import read_responses
 
 
 class StackRegressor(Regressing, Stack):

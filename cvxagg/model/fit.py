@@ -10,9 +10,9 @@ import numpy as np
 from cvxagg.geometry.base import ConvexSet, FunctionSet
 from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
-from cvxagg.model.data import ChangedError
 from cvxagg.model.predictor import Predictor
 from cvxagg.model.twins import share_evenly
+from cvxagg.reading.columns import ChangedError
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.outcome import Event, Status, Trace
 from cvxagg.routes.region import Region
@@ -86,6 +86,11 @@ class Fit(Predictor):
         assert self.model is not None  # Pickling fills this in before it drops the model.
         return self.model.column_deviances()
 
+    @cached_property
+    def actual_over_expected(self) -> Any:
+        """The total of y over that of the fitted means, or each class's. None if y can be negative."""
+        return self.model and self.model.data.actual_over_expected(self.weights, self.intercept)
+
     def summary(self) -> Table:
         """The weights by name, each column's own deviance beside the aggregate's, and how the fit went."""
         shown = np.arange(len(self.weights))
@@ -96,6 +101,9 @@ class Fit(Predictor):
             notes.append(
                 f"{used:,} of {len(self.weights):,} weights are not zero; the {len(shown)} largest are shown."
             )
+        if (ratios := self.actual_over_expected) is not None:
+            shares = listed([f"{ratio:.3f}" for ratio in np.ravel(ratios)], 12).replace("'", "")
+            notes.append(f"Actual over expected{', by class' * self.family.vector}: {shares}.")
         labels, own = self.labels, self.column_deviances
         rows: list[list[Any]] = [[labels[j], float(self.weights[j]), float(own[j])] for j in shown]
         rows += [["(intercept)", self.intercept, None]] if self.intercept else []
@@ -135,7 +143,7 @@ class Fit(Predictor):
 
     def __getstate__(self) -> dict[str, Any]:
         try:
-            deviances = self.column_deviances
+            deviances, _ = self.column_deviances, self.actual_over_expected
         except ChangedError:  # The weights still hold, and must not be lost.
             deviances = np.full(len(self.weights), np.nan)
         state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
@@ -167,7 +175,7 @@ def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -
     return Fit(
         w,
         float(point.intercept),
-        model.family,
+        data.family if data.pooled else model.family,
         **data.for_predictor,
         objective=float(point.objective),
         gap=float(certificate.gap),

@@ -18,10 +18,11 @@ from cvxagg.inputs import Array, as_floats, as_sample_weight, as_vector, refuse_
 from cvxagg.lazy import cp
 from cvxagg.losses import LogScore, Loss, as_loss
 from cvxagg.model.anatomy import Anatomy, describe, mathematics
-from cvxagg.model.data import Data, Options, read_data
+from cvxagg.model.data import Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
 from cvxagg.model.many import Fits
-from cvxagg.model.scales import FLOOR
+from cvxagg.reading.options import Options
+from cvxagg.reading.scales import FLOOR
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.dispatch import lower_bound, solve
 from cvxagg.routes.outcome import Event, Trace
@@ -88,6 +89,9 @@ class Model:
     floor : float
         With ``scale="mean"``, a column that reaches an end of the range, such as a probability of 0, is kept
         this share of the way from there to the mean response.
+    pool : {"link", "linear"}
+        Whether θ is mixed, or the means themselves, as Σ wⱼμⱼ. With "linear", `scale` is "mean" if unset, and
+        only weights that keep every row's mixture a possible mean are considered.
     """
 
     def __init__(
@@ -106,10 +110,14 @@ class Model:
         responses: Literal["draws", "means"] = "draws",
         missing: Literal["raise", "fill", "drop"] = "raise",
         floor: float = FLOOR,
+        pool: Literal["link", "linear"] = "link",
     ) -> None:
         start, self.family = time.perf_counter(), as_loss(family)
-        options = Options(intercept, sample_weight, offset, scale, population, responses, missing, floor)
+        options = Options(
+            intercept, sample_weight, offset, scale, population, responses, missing, floor, pool
+        )
         self.data = read_data(F, y, self.family, options)
+        self.family = self.data.loss if self.data.pooled else self.family
         self.intercept, self.penalty = bool(intercept), penalty
         self.names, self.scale = self.data.names, self.data.scale
         self._use(Simplex() if constraint is None else constraint)
@@ -126,7 +134,7 @@ class Model:
                 refuse_reordered(value, f"{type(part).__name__}'s {field}", self.names)
         region = Region(self.constraint, self.penalty, self.shape[1])
         region.validate()
-        return region
+        return self.data.pooled.within_range(region) if self.data.pooled else region
 
     def _derived(self, data: Data | None = None) -> Model:
         model = copy.copy(self)
@@ -405,6 +413,7 @@ def aggregate(
     responses: Literal["draws", "means"] = "draws",
     missing: Literal["raise", "fill", "drop"] = "raise",
     floor: float = FLOOR,
+    pool: Literal["link", "linear"] = "link",
     method: str = "auto",
     solver: str | None = None,
     solver_options: Mapping[str, Any] | None = None,
@@ -437,6 +446,7 @@ def aggregate(
         responses=responses,
         missing=missing,
         floor=floor,
+        pool=pool,
     )
     # Neither F nor the set can have changed since they were read.
     return model._solve(model._region, None, method, solver, solver_options, tol)[0]

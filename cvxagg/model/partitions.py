@@ -11,8 +11,12 @@ import numpy as np
 
 from cvxagg.inputs import Array, Names, RowsError, column_names, listed
 from cvxagg.losses import Binomial, Loss
-from cvxagg.model import data, scales
-from cvxagg.model.data import Data, Gaps, Options
+from cvxagg.model.data import Data, read_rows
+from cvxagg.reading import scales
+from cvxagg.reading.gaps import Gaps, close_gaps
+from cvxagg.reading.means import at_the_ends, refuse_misreading
+from cvxagg.reading.options import Options
+from cvxagg.reading.tables import read_dictionary, split_densities
 from cvxagg.rows.distributed import DaskRows, survey
 from cvxagg.rows.passes import column_squares
 from cvxagg.rows.sources import Block, as_source
@@ -106,7 +110,7 @@ def _close_gaps(loss: Loss, options: Options, block: Block) -> Block:
     weight = block.get("sample_weight", np.ones(len(F)))
     counts = np.zeros((len(F), 2))  # Whatever is in a block has an entry for each row.
     if len(F):
-        F, y, weight, offset, counts[0] = data.close_gaps(F, y, weight, offset, loss, options)
+        F, y, weight, offset, counts[0] = close_gaps(F, y, weight, offset, loss, options)
     return block | {"F": _columns_last(F), "y": y, "sample_weight": weight, "offset": offset, "gaps": counts}
 
 
@@ -119,9 +123,9 @@ def _check(loss: Loss, names: Names | None, options: Options, block: Block) -> _
     if not (used := int(np.count_nonzero(draws))):  # That is no fault in one block, if its values are sound.
         weight, trials = None, trials if trials is None or trials.any() else trials + 1
     try:
-        F, _ = data.read_dictionary(F, loss)
+        F, _ = read_dictionary(F, loss)
         loss, options = _with_trials(loss, trials), options._replace(missing="raise")
-        read = data.read_rows(F, y, weight, offset, loss, options, names)
+        read = read_rows(F, y, weight, offset, loss, options, names)
     except ValueError as fault:
         return _Found(length, fault)
     found = _Found(length, None, heaviest, F.shape[1:], used, used * read.sizes**2)
@@ -130,7 +134,7 @@ def _check(loss: Loss, names: Names | None, options: Options, block: Block) -> _
     if scales.needs_link(loss, options.scale):
         clipped = scales.is_clipped(loss, F).reshape(-1, F.shape[-1]).sum(axis=0)
         totals = scales.response_totals(loss, read.rows.y, draws, offset, F.shape[1])
-        found = replace(found, clipped=clipped, ends=1 * data.at_the_ends(F, draws, loss), totals=totals)
+        found = replace(found, clipped=clipped, ends=1 * at_the_ends(F, draws, loss), totals=totals)
     return found
 
 
@@ -145,7 +149,7 @@ def _judge(loss: Loss, options: Options, names: Any, classes: Any, blocks: list[
     y, draws = _with_trials(loss, rows.get("trials")).per_draw(rows.get("y", np.zeros(len(rows["F"]))))
     weight = np.ones(len(y)) * rows.get("sample_weight", 1) * (1 if draws is None else draws)
     try:
-        data.refuse_misreading(
+        refuse_misreading(
             _columns_last(rows["F"]), y, weight, rows.get("offset"), loss, options, names, classes
         )
     except ValueError as fault:
@@ -169,7 +173,7 @@ def _convert(loss: Loss, scale: str, heaviest: float, block: Block) -> Block:
     """A checked block as the fields of a `Rows`. Nothing is stored, so this runs again in each pass."""
     F, y, weight = block["F"], block.get("y"), block.get("sample_weight")
     if y is None and len(F):
-        F, y = data.split_densities(F.astype(float, copy=False), loss, scale, "F", None)
+        F, y = split_densities(F.astype(float, copy=False), loss, scale, "F", None)
     y, draws = _with_trials(loss, block.get("trials")).per_draw(np.zeros(0) if y is None else y)
     if weight is not None:
         draws = weight / heaviest * (1 if draws is None else draws)

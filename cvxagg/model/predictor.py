@@ -12,7 +12,18 @@ import scipy.sparse as sp
 from cvxagg import inputs
 from cvxagg.inputs import Array, Mask, Names, refuse_misaligned, refuse_rows
 from cvxagg.losses import Binomial, Hinge, LogScore, Loss
-from cvxagg.model import data, scales
+from cvxagg.losses.pools import linear_pool
+from cvxagg.reading import pooling, scales
+from cvxagg.reading.gaps import fill_gaps, gaps_in
+from cvxagg.reading.options import check_missing
+from cvxagg.reading.tables import (
+    in_memory,
+    indexed,
+    read_dictionary,
+    read_offset,
+    refuse_bad_entries,
+    split_densities,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +38,8 @@ class Predictor:
         What is done about gaps in new rows.
     classes : tuple or None
         The labels of y, in the order of their numbers. Of two, predictions are for the second.
+    pool : {"link", "linear"}
+        With "linear", the means are mixed. A mixture that leaves their range is clipped to it.
     needs_offset, needs_trials : bool
         Whether the fit had an offset, and whether it had trials for each row that `family` no longer holds.
     """
@@ -42,6 +55,7 @@ class Predictor:
     missing: str = "raise"
     classes: tuple[Any, ...] | None = None
     needs_trials: bool = False
+    pool: str = "link"
 
     @property
     def predictor(self) -> "Predictor":
@@ -64,6 +78,9 @@ class Predictor:
         if hasattr(F, "__dask_graph__"):
             return self._lazily(Predictor.theta, F, offset, missing)
         theta, _, usable = self._theta(F, offset, missing)
+        if self._pooled:
+            with np.errstate(divide="ignore"):
+                theta = self.family.link(theta)  # type: ignore[attr-defined]
         return self._laid_out(theta, usable, F if as_frame else None)
 
     def predict(
@@ -93,7 +110,7 @@ class Predictor:
         if divisor is not None:
             with np.errstate(divide="ignore"):
                 theta = np.log(theta) + divisor
-        elif hasattr(family, "mean") and len(theta):
+        elif hasattr(family, "mean") and len(theta) and not self._pooled:
             theta = family.mean(theta)
         return self._laid_out(theta, usable, F if as_frame else None)
 
@@ -103,12 +120,12 @@ class Predictor:
             raise ValueError(f"trials are for the binomial, not for {self.family.name}")
         if trials is None and (self.needs_trials or np.ndim(getattr(self.family, "trials", 0))):
             raise ValueError("this fit had trials for each row, so new rows need them too: pass trials=...")
-        F, y, offset, trials = map(data.in_memory, (F, y, offset, trials))
+        F, y, offset, trials = map(in_memory, (F, y, offset, trials))
         family = self.family if trials is None else Binomial(trials)
         theta, divisor, usable = self._theta(F, offset, None)
         known = np.ones(len(theta), bool) if usable is None else usable
         if divisor is None:
-            refuse_misaligned(F=data.indexed(F), y=y, trials=trials)
+            refuse_misaligned(F=indexed(F), y=y, trials=trials)
             y = inputs.as_codes(y, self.classes) if self.classes and inputs.labels_in(y) else y
             y = inputs.as_vector(y, "y", len(known), check_finite=self.missing == "raise")
             known = known & ~np.isnan(y)
@@ -117,13 +134,23 @@ class Predictor:
                 family.check(y)
         else:
             y = self._laid_out(divisor, usable)
+        theta = self._laid_out(theta, usable)
+        if self._pooled and family.vector:
+            theta = pooling.own_class(theta, y)
         with np.errstate(all="ignore"):
-            return np.where(known, family.deviance(self._laid_out(theta, usable), y), np.nan)
+            return np.where(
+                known, ((self._pooled and linear_pool(family)) or family).deviance(theta, y), np.nan
+            )
+
+    @property
+    def _pooled(self) -> bool:
+        """Whether what is mixed, and so what `_theta` gives, is the mean rather than θ."""
+        return self.pool == "linear" and linear_pool(self.family) is not None
 
     def _table(self, F: Any) -> Any:
         if self.names and (given := inputs.column_names(F)) and given != self.names:
             F = inputs.select(F, self.names, "F")
-        table, _ = data.read_dictionary(F, self.family, classes=self.classes)
+        table, _ = read_dictionary(F, self.family, classes=self.classes)
         if table.shape[-1] != len(self.weights):
             hint = " (pass a single row as [[...]])" if np.ndim(F) == 1 else ""
             raise ValueError(f"F has {table.shape[-1]} columns, but the fit has {len(self.weights)}{hint}")
@@ -138,33 +165,42 @@ class Predictor:
             return table if np.isfinite(table.data).all() else _with_zero_columns(table, ~used), None
         if not np.isnan(table.min()):
             return table, None
-        gaps = data.gaps_in(table)
+        gaps = gaps_in(table)
         blocked: Any = gaps[:, used].any(axis=1)
         if missing == "raise":
-            data.refuse_bad_entries(np.where(used & (table != -np.inf), table, 0), "F", self.names)
+            refuse_bad_entries(np.where(used & (table != -np.inf), table, 0), "F", self.names)
         elif missing == "fill":
             blocked &= gaps.all(axis=1)
-        table = data.fill_gaps(table, gaps, self.family, self.scale)
-        table[gaps.all(axis=1)] = 1.0
+        table = fill_gaps(table, gaps, self.family, self.scale)
+        table[gaps.all(axis=1)] = 1 / table[0].size * table.shape[-1]  # One, or equal shares for classes.
         return table, ~blocked if blocked.any() else None
 
     def _theta(self, F: Any, offset: Any, missing: str | None) -> tuple[Array, Array | None, Mask | None]:
         """θ and the log score's divisor for the rows that can be predicted, and which those are."""
-        data.check_missing(missing := missing or self.missing)
+        check_missing(missing := missing or self.missing)
         family, divisor = self.family, None
         table, usable = self._without_gaps(self._table(F), missing)
         if isinstance(family, LogScore):
-            table, divisor = data.split_densities(table, family, self.scale, "F", self.names)
+            table, divisor = split_densities(table, family, self.scale, "F", self.names)
         else:
-            data.refuse_bad_entries(table, "F", self.names)
-        if scales.needs_link(family, self.scale):
+            refuse_bad_entries(table, "F", self.names)
+        if self._pooled:
+            table = pooling.as_means(table, family, self.scale, self.names)
+            table = pooling.with_floor(family, table, self.floor, self.floored)
+        elif scales.needs_link(family, self.scale):
             table = (table.toarray() if sp.issparse(table) else table).astype(float, copy=False)
             scales.check_means(family, table, "F", self.names)
             table = scales.to_link(family, scales.with_floor(family, table, self.floor, self.floored))
         theta = table @ self.weights + self.intercept
+        if self._pooled:
+            if offset is not None and family.mean_range[1] == 1:
+                raise ValueError(f'with pool="linear", {family.name} cannot take an offset')
+            theta = np.clip(theta, *family.mean_range)
+            theta = theta / theta.sum(axis=1, keepdims=True) if family.vector else theta
         if offset is not None:
-            refuse_misaligned(F=data.indexed(F), offset=offset)
-            theta += data.read_offset(offset, len(theta), check_finite=missing == "raise")
+            refuse_misaligned(F=indexed(F), offset=offset)
+            offset = read_offset(offset, len(theta), check_finite=missing == "raise")
+            theta = theta * np.exp(offset) if self._pooled else theta + offset
             if not np.isfinite(theta).all():
                 refuse_rows(np.isinf(theta), "offset has infinite values")
                 usable = ~np.isnan(theta) & (usable is None or usable)
@@ -187,7 +223,7 @@ class Predictor:
         if like is None:
             return values
         labels = self.classes or range(values.shape[-1])
-        like = data.indexed(like) if isinstance(like, Mapping) else like
+        like = indexed(like) if isinstance(like, Mapping) else like
         if hasattr(like, "iloc"):
             pandas = sys.modules["pandas"]
             if values.ndim == 1:

@@ -156,6 +156,8 @@ def _read_aggregate(record: Record) -> Any:
     as_vector([record["intercept"]], "intercept", 1)
     if not values or record["scale"] not in ("link", "mean"):
         raise ValueError("it needs weights, and a scale of 'link' or 'mean'")
+    if record.get("pool", "link") not in ("link", "linear"):
+        raise ValueError("its pool must be 'link' or 'linear'")
     return Predictor(weights=weights, family=family, names=names, **decode_fields(record))
 
 

@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import minmax_scale
 
 import cvxagg as ca
-from cvxagg.model.scales import class_columns, mean_units
+from cvxagg.reading.scales import class_columns, mean_units
 
 N = 1500
 

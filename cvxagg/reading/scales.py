@@ -282,7 +282,7 @@ def _class_units(F: Array, y: Array) -> Array:
     """`mean_units` for (rows, classes, models): probabilities sum to one, and dummies that do are votes."""
     with np.errstate(invalid="ignore"):
         totals = np.median(F.sum(axis=1), axis=0)
-    units = 1.0 * _is_one(totals) + 100.0 * _is_one(totals / 100)
+    units = 1.0 * is_one(totals) + 100.0 * is_one(totals / 100)
     if units.any():
         dummies = ((F == 0) | (F == 1)).all(axis=(0, 1))
         units *= ((F >= 0).mean(axis=(0, 1)) >= _INSIDE) & (~dummies | _beats_chance(F, y))
@@ -290,7 +290,7 @@ def _class_units(F: Array, y: Array) -> Array:
     return units
 
 
-def _is_one(totals: Array) -> Mask:
+def is_one(totals: Array) -> Mask:
     return np.abs(totals - 1) < _ROUNDING
 
 
@@ -316,9 +316,9 @@ def contrary_class(F: Array, y: Array) -> int | None:
 def class_scale(F: Array) -> Literal["link", "mean"] | None:
     """Whether each slice along axis 1 of a few rows holds probabilities, their logs, or neither."""
     F = F[_sample(len(F), _GLANCE)]
-    if F.min() >= 0 and _is_one(F.sum(axis=1)).all():
+    if F.min() >= 0 and is_one(F.sum(axis=1)).all():
         return "mean"
-    return "link" if F.max() <= 0 and _is_one(np.exp(F).sum(axis=1)).all() else None
+    return "link" if F.max() <= 0 and is_one(np.exp(F).sum(axis=1)).all() else None
 
 
 def class_columns(X: Array, y: Array, classes: int) -> tuple[np.ndarray, Literal["link", "mean"]] | None:
