@@ -1,7 +1,8 @@
 """Bounds, one budget, and penalties that treat each weight on its own.
 
 This covers the simplex, boxes, the ℓ1 ball, the lasso, ridge and the elastic net, and any mixture of them.
-`gap` also takes a stack of problems, with the weights along the last axis.
+`gap`, `contains` and `balanced` also take a stack of problems, with the weights along the last axis. The
+budget's level, the lasso and the ridge may then differ from one problem to the next.
 """
 
 from __future__ import annotations
@@ -63,10 +64,12 @@ class Polyhedral(Structure):
             return lower, upper
         with np.errstate(divide="ignore", invalid="ignore"):
             if budget.absolute:
-                reach = budget.level / budget.normal
+                reach = np.divide.outer(budget.level, budget.normal)
                 return np.fmax(lower, -reach), np.fmin(upper, reach)
             if budget.normal.min() > 0 and lower.min() > -np.inf:
-                upper = np.minimum(upper, lower + (budget.level - lower @ budget.normal) / budget.normal)
+                upper = np.minimum(
+                    upper, lower + np.divide.outer(budget.level - lower @ budget.normal, budget.normal)
+                )
         return lower, upper
 
     @cached_property
@@ -97,6 +100,22 @@ class Polyhedral(Structure):
             and bool(np.isinf(self.lower).all() & np.isinf(self.upper).all())
         )
 
+    @cached_property
+    def stacked(self) -> bool:
+        terms = any(term is not None and term.ndim > 1 for term in (self.lasso, self.ridge))
+        return terms or bool(self.budget and np.ndim(self.budget.level))
+
+    def take(self, which: np.ndarray) -> Polyhedral:
+        """Some problems of a stack."""
+        if not self.stacked:
+            return self
+        own: dict[str, Any] = {
+            name: v[which] for name in ("lasso", "ridge") if np.ndim(v := getattr(self, name)) > 1
+        }
+        if self.budget and np.ndim(self.budget.level):
+            own["budget"] = replace(self.budget, level=self.budget.level[which])
+        return replace(self, **own)
+
     def spends(self, w: Array) -> bool:
         """Whether w uses all of the budget, to rounding."""
         assert self.budget is not None
@@ -104,13 +123,13 @@ class Polyhedral(Structure):
             self.budget.spent(w) >= self.budget.level - SUM_ERROR * (np.abs(w) @ np.abs(self.budget.normal))
         )
 
-    def contains(self, w: Array) -> bool:
-        if (w < self.lower).any() or (w > self.upper).any() or self.budget is None:
-            return bool((w >= self.lower).all() and (w <= self.upper).all())
-        excess = self.budget.spent(w) - self.budget.level
-        return bool(
-            (abs(excess) if self.budget.equality else excess)
-            <= SUM_ERROR * (np.abs(w) @ np.abs(self.budget.normal))
+    def contains(self, w: Array) -> Any:
+        inside = ((w >= self.lower) & (w <= self.upper)).all(axis=-1)
+        if (budget := self.budget) is None:
+            return inside
+        excess = budget.spent(w) - budget.level
+        return inside & (
+            (abs(excess) if budget.equality else excess) <= SUM_ERROR * (np.abs(w) @ np.abs(budget.normal))
         )
 
     def orthant(self, sign: Array, gradient: Array) -> tuple[Array, Array, Array]:
@@ -230,7 +249,7 @@ class Polyhedral(Structure):
         # Each free weight moves in proportion to its size, so that zeros stay and signs do not change.
         share = budget.normal * (w if budget.absolute else np.abs(w)) * ((w > self.lower) & (w < self.upper))
         rate = (share * np.sign(w) if budget.absolute else share) @ budget.normal
-        moved = w + share * ((budget.level - budget.spent(w)) / rate) if rate else w
+        moved = w + (share.T * ((budget.level - budget.spent(w)) / (rate + (rate == 0)))).T
         return np.minimum(np.maximum(moved, self.lower), self.upper)
 
     def slopes(self, gradient: Array, w: Array) -> tuple[Array, Any, Array]:

@@ -12,15 +12,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
+from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import SetLike, Simplex, as_set
-from cvxagg.inputs import Array, as_floats, as_sample_weight, as_vector, refuse_reordered
+from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
 from cvxagg.lazy import cp
 from cvxagg.losses import LogScore, Loss, as_loss
+from cvxagg.model import many
 from cvxagg.model.anatomy import Anatomy, describe, mathematics
 from cvxagg.model.data import Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
-from cvxagg.model.many import Fits
 from cvxagg.reading.options import Options
 from cvxagg.reading.scales import FLOOR
 from cvxagg.routes.certificate import Solution
@@ -302,44 +302,7 @@ class Model:
         self.data.refuse_changes()
         return lower_bound(program, w, intercept)
 
-    def solve_many(
-        self,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        tol: float = 1e-8,
-        errors: Literal["raise", "nan"] = "raise",
-    ) -> Fits:
-        """Fit the same dictionary and set many times, as a simulation or a bootstrap does.
-
-        Parameters
-        ----------
-        y, sample_weight : array of shape (K, n), optional
-            A row for each fit. Each replaces the model's own.
-        tol : float
-        errors : {"raise", "nan"}
-            Whether a fit that has no answer raises its error, or gives NaN.
-
-        Returns
-        -------
-        Fits
-        """
-        self.data.refuse_changes()
-        region, count, found = self._current_region(), len(y if sample_weight is None else sample_weight), []
-        for k in range(count):
-            data = self.data if y is None else self.data.with_responses(y[k])
-            if sample_weight is not None:
-                data = data.with_sample_weight(as_sample_weight(sample_weight[k], self.shape[0]))
-            try:
-                fit = self._derived(data)._solve(region, tol=tol)[0]
-                found.append([*fit.weights, fit.intercept, fit.objective, fit.gap])
-            except (InfeasibleError, NoOptimumError, ConvergenceError) as error:
-                if errors == "raise":
-                    error.add_note(f"This happened in fit {k} (counting from 0).")
-                    raise
-                found.append([np.nan] * (self.shape[1] + 3))
-        table = np.array(found)
-        return Fits(table[:, :-3], *table[:, -3:].T)
+    solve_many = many.solve_many
 
     def _evaluate(self, program: Program, weights: Any, intercept: float, order: Order) -> Any:
         self.data.refuse_changes()

@@ -8,12 +8,15 @@ intercept, and g = Fᵀu/n, weak duality gives
 Both brackets are at least zero, so nothing large cancels. On an unbounded set the second is finite only if g
 meets linear conditions exactly. They are checked to `BACKWARD_ERROR`, and never assumed because a step was
 solved.
+
+The gap and the rule that accepts it also take a stack of problems, with the weights along the last axis.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -82,24 +85,39 @@ def certify(
     """
     if not point.objective < np.inf:
         return Certificate(Status.UNPROVEN)
-    size, (coarseness, rounding) = max(program.null, abs(point.objective)), program.rounding(point)
-    wanted = max(
-        tol * (size if final else program.null),
-        min(coarseness if final else rounding, settings.LOOSEST_GAP * size) * bool(tol),
-    )
+    wanted, lost = _wanted(program, point, tol, final=final)
     gap, best = estimate, None
     for dual in _with_zero(program, point, duals, wanted):
         if (bound := duality_gap(program, point, dual)) < gap or (best is None and bound <= wanted):
             gap, best = bound, dual
         if best is not None and gap <= wanted:
             break
-    structure = program.region.structure
-    if point.outside or not gap <= wanted or (structure is not None and not structure.contains(point.w)):
+    if not (gap <= wanted and _is_inside(program, point)):
         return Certificate(Status.UNPROVEN, gap, best)
-    if coarseness > settings.LOST * size:
+    if lost:
         return Certificate(Status.LOST_DIGITS)
     program.verify(point.w, point.intercept)
     return Certificate(Status.SOLVED, gap, best)
+
+
+def certify_stack(program: Program, point: Point, dual: DualPoint, tol: float) -> Array:
+    """`certify` for a stack of points, with one dual point each: the gaps, or NaN for no proof."""
+    (wanted, lost), gap = _wanted(program, point, tol), duality_gap(program, point, dual)
+    return np.where(
+        (gap <= wanted) & (point.objective < np.inf) & _is_inside(program, point) & ~lost, gap, np.nan
+    )
+
+
+def _wanted(program: Program, point: Point, tol: float, *, final: bool = False) -> tuple[Any, Any]:
+    """The largest gap that will do, and whether rounding blurs the objective too much for any."""
+    size, (coarseness, rounding) = np.maximum(program.null, abs(point.objective)), program.rounding(point)
+    allowed = np.minimum(coarseness if final else rounding, settings.LOOSEST_GAP * size) if tol else 0.0
+    return np.maximum(tol * (size if final else program.null), allowed), coarseness > settings.LOST * size
+
+
+def _is_inside(program: Program, point: Point) -> Any:
+    structure = program.region.structure
+    return np.logical_not(point.outside) & (structure is None or structure.contains(point.w))
 
 
 def _with_zero(
@@ -113,9 +131,12 @@ def _with_zero(
     yield from duals
 
 
-def duality_gap(program: Program, point: Point, dual: DualPoint) -> float:
+def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
     """The sum of the two brackets, or infinity if the dual point is not feasible."""
-    if (program.intercept and not abs(dual.imbalance) <= BACKWARD_ERROR) or not dual.fenchel_young < np.inf:
+    feasible = np.less(dual.fenchel_young, np.inf)
+    if program.intercept:
+        feasible &= abs(dual.imbalance) <= BACKWARD_ERROR
+    if not (feasible.ndim or feasible):
         return np.inf
     # With a loss that is never negative, no optimum has a larger penalty than this point's whole objective.
     ceiling = point.objective if program.loss.nonnegative and program.linear is None else np.inf
@@ -126,28 +147,26 @@ def duality_gap(program: Program, point: Point, dual: DualPoint) -> float:
         rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
     else:
         rest = 0.0 if region.penalty is None and not dual.gradient.any() else np.inf
-    gap = (
-        dual.fenchel_young + rest + ROUNDING * (float(np.abs(dual.gradient) @ np.abs(w)) + abs(point.penalty))
-    )
+    rounding = ROUNDING * (np.vecdot(np.abs(dual.gradient), np.abs(w)) + abs(point.penalty))
+    gap = dual.fenchel_young + rest + rounding
+    if not gap.ndim and gap >= 0:
+        return float(gap)
     # No point of the set is below the bound, so one that is by more than rounding lies outside it.
-    below = (
-        -settings.FEASIBLE * max(program.null, abs(point.objective)) - program.rounding(point)[0]
-        if gap < 0
-        else 0
-    )
-    return max(float(gap), 0.0) if below <= gap < np.inf else np.inf
+    below = settings.FEASIBLE * np.maximum(program.null, abs(point.objective)) + program.rounding(point)[0]
+    return np.where(feasible & (gap >= -below), np.maximum(gap, 0.0), np.inf)[()]
 
 
 def _structured_gap(
     region: Region, w: Array, gradient: Array, noise: Array, ceiling: float, multipliers: Multipliers | None
-) -> float:
+) -> Any:
     assert region.structure is not None
     if (matrix := region.quadratic) is None:
         return region.structure.gap(gradient, w, noise + ROUNDING * np.abs(gradient), ceiling)
     # A quadratic lies above its tangent at any point, and the step's end is the best one to take.
     at = w if multipliers is None else multipliers.x
-    noise = noise + BACKWARD_ERROR * (np.abs(matrix) @ np.abs(at))
-    return (w - at) @ matrix @ (w - at) / 2 + region.structure.gap(gradient + matrix @ at, w, noise, ceiling)
+    noise = noise + BACKWARD_ERROR * (np.abs(at) @ np.abs(matrix))
+    above = np.vecdot((w - at) @ matrix, w - at) / 2
+    return above + region.structure.gap(gradient + at @ matrix, w, noise, ceiling)
 
 
 def _conic_gap(

@@ -114,17 +114,17 @@ class Program:
         gradient = sums.gradient[1:] / self.total
         return gradient if self.linear is None else gradient + self.linear
 
-    def saturated(self, point: Point) -> bool:
+    def saturated(self, point: Point) -> Any:
         """Whether some row is so far down the tail of its loss that the objective no longer shows it."""
-        usual = max(self.null / self.unit**2, point.sums.curvature / self.total)
+        usual = np.maximum(self.null / self.unit**2, point.sums.curvature / self.total)
         return self.can_escape and point.sums.flattest < settings.SATURATED * usual
 
-    def rounding(self, point: Point) -> tuple[float, float]:
+    def rounding(self, point: Point) -> tuple[Any, Any]:
         """How much of the objective at `point` is rounding error, and how much of a predicted decrease.
 
         An error in θ enters the first at first order. At an optimum it enters the second only squared.
         """
-        theta = settings.ROUNDING * (float(np.abs(point.w) @ self.scales) + abs(point.intercept) + self.unit)
+        theta = settings.ROUNDING * (np.abs(point.w) @ self.scales + abs(point.intercept) + self.unit)
         terms = abs(point.sums.value) / self.total + abs(self.constant) + abs(point.penalty)
         decrease = 20 * EPSILON * terms + 3 * theta**2 * point.sums.curvature / self.total
         return decrease + theta * point.sums.spread / self.total, decrease

@@ -51,6 +51,17 @@ class Region:
         # cvxpy's ids would collide in another process, so the set is built again there.
         return Region, (self.constraint, self.penalty, self.size)
 
+    def with_structure(self, structure: Structure) -> Region:
+        """A region that has only these formulas, which may be a stack, and this one's `quadratic`."""
+        region = Region(self.constraint, self.penalty, self.size)
+        vars(region).update(structure=structure, quadratic=self.quadratic)
+        return region
+
+    def take(self, which: np.ndarray) -> Region:
+        """The region of some problems of a stack."""
+        stacked = isinstance(structure := self.structure, Polyhedral) and structure.stacked
+        return self.with_structure(structure.take(which)) if stacked else self  # type: ignore[union-attr]
+
     def in_cvxpy(self, w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
         """The constraints on w and the penalty, both checked."""
         return checked_constraints(self.constraint, w), self._penalty_in_cvxpy(w)
@@ -179,9 +190,8 @@ class Region:
         if self.penalty is None:
             return 0.0
         if self.structure is not None:
-            return float(
-                self.structure.value(w) + (0 if self.quadratic is None else w @ self.quadratic @ w / 2)
-            )
+            tied = 0.0 if self.quadratic is None else np.vecdot(w @ self.quadratic, w) / 2
+            return self.structure.value(w) + tied
         with CVXPY_LOCK, np.errstate(all="ignore"):
             self.symbols.w.value = w
             value = float(self.symbols.penalty.value)

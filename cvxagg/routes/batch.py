@@ -1,0 +1,281 @@
+"""Newton's method on a stack of small problems that share a dictionary, so that they share Python's overhead.
+
+Every array has a first axis with an entry for each fit. One matrix product with the rows' outer products
+gives all the Hessians. There is no line search and no second try: a fit that full steps do not bring to a
+certificate is left to the single solver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from cvxagg.inputs import Array
+from cvxagg.losses.kinds import OwnLoss
+from cvxagg.routes import settings
+from cvxagg.routes.certificate import DualPoint, certify_stack
+from cvxagg.routes.program import Point, Program
+from cvxagg.routes.subproblem.stacked import Steps, cholesky, stacked_solver
+from cvxagg.rows.blocks import Rows
+from cvxagg.rows.passes import Order, Sums, dense
+from cvxagg.threads import single_blas
+
+T = TypeVar("T", bound=Any)
+
+_MOST_STEPS = 25  # Full steps that have not converged by now are going round, or down a tail.
+_TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in the core's own cache.
+_PRODUCTS = 2**18  # Entries of the rows' outer products that are held at once.
+_HESSIANS = 2**20  # Entries of the Hessians of one stack.
+_TOTALS = 1e-100, 1e100  # Weights that sum to more or to less could overflow, or lose digits.
+
+
+class Found(NamedTuple):
+    """A row for each fit. Where no gap was proven it is NaN, and the rest is at best a start."""
+
+    weights: Array
+    intercepts: Array
+    objectives: Array
+    gaps: Array
+    gradients: Array
+
+
+def stack_size(program: Program) -> int:
+    """How many fits like this one to solve together, or 0 if they are better solved one by one."""
+    rows, loss = program.rows, program.loss
+    plain = program.smooth and loss.nonnegative and not (loss.vector or isinstance(loss, OwnLoss))
+    if not plain or type(rows) is not Rows or rows.shape[1] > settings.LARGEST_DAQP:
+        return 0
+    return min(_HESSIANS // (rows.shape[1] + 1) ** 2, 1_024) if program.linear is None else 0
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Each fit's mean loss near its point x, which lists the intercept and then the weights."""
+
+    x: Array
+    value: Array
+    gradient: Array
+    hessian: Array
+    flattest: Array
+
+    def moved(self, x: Array) -> Expansion:
+        """The expansion of the same quadratic about another point."""
+        gradient = self.gradient + np.einsum("kij,kj->ki", self.hessian, x - self.x)
+        value = self.value + np.vecdot(self.gradient + gradient, x - self.x) / 2
+        return replace(self, x=x, value=value, gradient=gradient)
+
+
+def _take(stack: T, kept: np.ndarray) -> T:
+    """Some fits of a data class whose fields are all stacks."""
+    return stack if kept.all() else type(stack)(*(getattr(stack, f.name)[kept] for f in fields(stack)))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The rows of all the fits. `y` and `weight` have a row for each fit, or one row for all."""
+
+    program: Program
+    y: Array
+    weight: Array
+    total: Array
+
+    @cached_property
+    def level(self) -> Array:
+        """What is taken from each column and left to the intercept, so that it never has to cancel."""
+        rows = self.program.rows
+        some = dense(replace(rows, weight=None).sample(settings.FEWEST_SAMPLED).F)
+        return some.mean(axis=0) * self.program.intercept
+
+    def _tiles(self, which: np.ndarray) -> Iterator[tuple[Array, Any, Iterator[tuple[slice, Array, Array]]]]:
+        """For each block of rows: [1, F], the offsets, and for a few fits at a time their y and weights."""
+        n, size = self.program.rows.shape
+        length = min(n, max(2 * _PRODUCTS // (size + 1) ** 2, 256), _TILE // 16)
+
+        def fits(rows: slice) -> Iterator[tuple[slice, Array, Array]]:
+            for start in range(0, len(which), _TILE // length):
+                some = slice(start, start + _TILE // length)
+                first, last = which[some][[0, -1]]
+                run = slice(first, last + 1) if last - first < len(which[some]) else which[some]
+                y, weight = (part[run if len(part) > 1 else slice(1), rows] for part in (self.y, self.weight))
+                yield some, y, weight
+
+        for start in range(0, n, length):
+            block = replace(self.program.rows.take(slice(start, start + length)), weight=None).ready()
+            X = np.column_stack([np.ones(len(block.y)), dense(block.F) - self.level])
+            yield X, 0.0 if block.offset is None else block.offset, fits(slice(start, start + length))
+
+    def expand(self, which: np.ndarray, x: Array, valued: Array, *, guess: bool = False) -> Expansion:
+        """One pass. x may be one point for all, and a value is owed only where `valued`.
+
+        With `guess`, each row's loss is first replaced by its expansion about a θ that suits its response.
+        """
+        loss, count, (i, j) = self.program.loss, len(which), np.triu_indices(x.shape[1])
+        value, flattest = np.zeros(count), np.full(count, np.inf)
+        gradient, packed = np.zeros((count, x.shape[1])), np.zeros((count, len(i)))
+        for X, offset, fits in self._tiles(which):
+            products = X[:, i] * X[:, j]
+            for some, y, weight in fits:
+                theta = at = (x[some] if len(x) > 1 else x) @ X.T
+                if np.ndim(offset):
+                    theta += offset
+                if guess:
+                    at = loss.guess(y, self.program.average, self.program.centre)
+                first, second = loss.derivatives(at, y)
+                first = first + second * (theta - at) if guess else first
+                if valued[some].any():
+                    value[some] += np.vecdot(weight, loss.value(theta, y))
+                    flattest[some] = np.minimum(flattest[some], second.min(axis=1))
+                if np.isfinite(loss.domain).any():
+                    inside = (at.min(axis=1) > loss.domain[0]) & (at.max(axis=1) < loss.domain[1])
+                    gradient[some] += np.where(inside, 0, np.nan)[:, None]
+                gradient[some] += (weight * first) @ X
+                packed[some] += (
+                    weight if loss.quadratic and (second == 1).all() else weight * second
+                ) @ products
+        place, total = np.empty((x.shape[1],) * 2, np.intp), self.total[which, None]
+        place[i, j] = place[j, i] = np.arange(len(i))
+        x = np.broadcast_to(x, gradient.shape)
+        return Expansion(x, value / total[:, 0], gradient / total, (packed / total).take(place, 1), flattest)
+
+    def fenchel_young(self, which: np.ndarray, x: Array, move: Array) -> Array:
+        """The first bracket of the certificate, for u = ℓ′ + ℓ″·[1, F]·move."""
+        loss, sums = self.program.loss, np.zeros(len(which))
+        for X, offset, fits in self._tiles(which):
+            for some, y, weight in fits:
+                theta = x[some] @ X.T + offset
+                first, second = loss.derivatives(theta, y)
+                terms = loss.fenchel_young(theta, y, first, second, second * (move[some] @ X.T))
+                sums[some] += np.vecdot(weight, terms)
+        return sums / self.total[which]
+
+    def constant_models(self) -> Array:
+        """The loss of each fit's best constant θ."""
+        loss, null = self.program.loss, np.zeros(len(self.total))
+        average = np.vecdot(self.weight, self.y) / (self.weight @ np.ones(self.y.shape[1]))
+        average = np.broadcast_to(average, len(null))[:, None]
+        centre = loss.guess(average, average, self.program.centre)
+        for _, _, fits in self._tiles(np.arange(len(null))):
+            for some, y, weight in fits:
+                null[some] += np.vecdot(weight, loss.value(centre[some], y))
+        return null / self.total
+
+
+def solve_stack(program: Program, y: Array, weight: Array, total: Array, count: int, tol: float) -> Found:
+    """`count` fits like `program`. `y`, `weight` and its divisor `total` have a row for each, or one for all.
+
+    They replace those of `program`, whose structure may be a stack too.
+    """
+    size = program.region.size
+    found = Found(*(np.full((count, *shape), np.nan) for shape in [(size,), (), (), (), (size,)]))
+    with single_blas(), np.errstate(all="ignore"):
+        if (solver := stacked_solver(program)) is not None:
+            _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), solver, tol, found).run()
+    return found
+
+
+@dataclass
+class _Batch:
+    samples: Samples
+    solver: Steps
+    tol: float
+    found: Found
+
+    def run(self) -> None:
+        samples, program, total = self.samples, self.samples.program, self.samples.total
+        which, quadratic = np.arange(len(total)), program.loss.quadratic
+        start = np.append(program.centre * program.intercept, np.zeros(program.region.size))[None]
+        here = samples.expand(which, start, np.full(len(which), quadratic), guess=not quadratic)
+        if quadratic and program.rows.offset is None:  # The constant model is then one step away.
+            self.null = here.value - here.gradient[:, 0] ** 2 / here.hessian[:, 0, 0] / 2
+        else:
+            self.null = samples.constant_models()
+        # Least squares needs its rows only once, unless their Gram matrix has lost digits.
+        once = quadratic and _well_conditioned(here)
+        going = (total > _TOTALS[0]) & (total < _TOTALS[1]) & (self.null > 0)
+        negligible, near = settings.NEGLIGIBLE_STEP * self.tol, np.zeros(len(which), dtype=bool)
+        for _ in range(_MOST_STEPS):
+            going &= np.isfinite(here.gradient + here.hessian[:, 0]).all(axis=1)
+            which, here, near = which[going], _take(here, going), near[going]
+            if not len(which):
+                return
+            x, multipliers = self._step(which, here, exact=once)
+            length = self._length(which, here, x - here.x)
+            # At a point that the step would barely move, the step's own dual point is the best one.
+            last = near & (length <= negligible) & ((x == 0) == (here.x == 0))[:, 1:].all(axis=1)
+            if last.any():
+                ends = multipliers and multipliers.take(last)
+                self._certify(which[last], _take(here, last), ends, x[last])
+            going = np.isnan(self.found.gaps[which]) & (length < np.inf)
+            near = quadratic | (length**2 <= negligible)
+            which, here, x, near = which[going], _take(here, going), x[going], near[going]
+            here = here.moved(x) if once else samples.expand(which, x, near)
+            if (ready := near & (once or not quadratic)).any():
+                ends = multipliers and multipliers.take(going).take(ready)
+                self._certify(which[ready], _take(here, ready), ends)
+            going = np.isnan(self.found.gaps[which])
+
+    def _step(self, which: np.ndarray, here: Expansion, *, exact: bool) -> tuple[Array, Any]:
+        """Where each quadratic model is least, with the intercept minimised out."""
+        gradient, hessian, x = here.gradient[:, 1:], here.hessian[:, 1:, 1:], here.x.copy()
+        if intercept := self.samples.program.intercept:
+            means = here.hessian[:, 0, 1:] / here.hessian[:, :1, 0]
+            gradient = gradient - here.gradient[:, :1] * means
+            hessian = hessian - here.hessian[:, 1:, :1] * means[:, None]
+        x[:, 1:], multipliers = self.solver.solve(
+            which, hessian, gradient, here.x[:, 1:], self.null[which], exact
+        )
+        if intercept:
+            x[:, 0] -= here.gradient[:, 0] / here.hessian[:, 0, 0] + np.vecdot(means, (x - here.x)[:, 1:])
+        return x, multipliers
+
+    def _length(self, which: np.ndarray, here: Expansion, move: Array) -> Array:
+        """As for a single fit: the larger of how far θ moves, in units, and its size by the Hessian."""
+        program = self.samples.program
+        travel = move[:, 0] ** 2 + move[:, 1:] ** 2 @ program.scales**2
+        local = np.vecdot(move, np.einsum("kij,kj->ki", here.hessian, move))
+        return np.sqrt(np.maximum(travel * program.null / program.unit**2, local) / self.null[which])
+
+    def _certify(
+        self, which: np.ndarray, here: Expansion, multipliers: Any, end: Array | None = None
+    ) -> None:
+        """Keep the fits that u = ℓ′ proves or, given the `end` of their step, its second-order dual point."""
+        samples, null, w = self.samples, self.null[which], here.x[:, 1:]
+        if samples.program.rows.offset is not None:  # With the offset, a constant may fit far better.
+            null = np.minimum(null, here.value)
+        unit = samples.program.unit * np.sqrt(null / samples.program.null)
+        region, curvature = samples.program.region.take(which), here.hessian[:, 0, 0]
+        stack: dict[str, Any] = {"null": null, "unit": unit, "total": 1.0, "region": region}
+        program = replace(samples.program, **stack)
+        value, penalty = np.maximum(here.value, 0), self.solver.penalty(which, w, multipliers)
+        spread = np.sqrt(2 * value * curvature)  # The slopes' root mean square, if the loss were quadratic.
+        sums: Any = Sums._make([value, None, spread, curvature, here.flattest, None])
+        intercept = here.x[:, 0] - w @ samples.level
+        point = Point(w, intercept, value + penalty, penalty, sums, Order.GRAM)  # type: ignore[arg-type]
+        first, gradient = 0.0 * value, here.gradient
+        if end is not None:
+            first, gradient = samples.fenchel_young(which, here.x, end - here.x), here.moved(end).gradient
+        terms = np.minimum(
+            program.scales, np.sqrt(np.einsum("kii->ki", here.hessian)[:, 1:] / curvature[:, None])
+        )
+        imbalance = gradient[:, 0] / np.maximum(spread, settings.TINY)
+        dual = DualPoint(first, gradient[:, 1:], terms * spread[:, None], imbalance, multipliers)  # type: ignore[arg-type]
+        gaps = certify_stack(program, point, dual, self.tol)
+        if program.can_escape and (far := program.saturated(point)).any() and not region.coercive:
+            gaps[far] = np.nan  # There may be no optimum, which the single solver decides.
+        slopes = here.gradient[:, 1:] + here.gradient[:, :1] * samples.level
+        answers: list[Any] = [w, intercept, point.objective, gaps, slopes]
+        for column, values in zip(self.found, answers, strict=True):
+            column[which] = values
+
+
+def _well_conditioned(here: Expansion) -> bool:
+    """Whether no column, nor y, is nearly a combination of the others, in any fit."""
+    size = here.gradient.shape[1]
+    moments = np.empty((size + 1, size + 1, len(here.value)))
+    moments[:size, :size], moments[size] = here.hessian.T, [*here.gradient.T, 2 * here.value]
+    squares = moments.diagonal().copy()
+    return bool((cholesky(moments).diagonal() ** 2 > settings.WELL_CONDITIONED * squares).all())
