@@ -16,7 +16,7 @@ from cvxagg.estimators.columns import validated
 from cvxagg.estimators.dictionary import Link
 from cvxagg.estimators.weights_base import Classifying, Problem, Regressing, Solving
 from cvxagg.folds import Folds, Rows, make_folds
-from cvxagg.geometry import Ball
+from cvxagg.geometry import Ball, Unconstrained
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
 from cvxagg.model import Model
 from cvxagg.model.choice import cross_validate_path
@@ -51,7 +51,11 @@ class _Likelihood(Solving):
         """Choose the weights and, for the default set, the radius: on a `trial` model, if one is given."""
         options = self._options()
         if self.constraint is None and (folds := self._folds(X, y, weight)):
-            choice = cross_validate_path(trial() if trial else problem.model, cv=folds, **options)
+            model, radii = trial() if trial else problem.model, None
+            if 0 in model.family.domain and not model.intercept:  # Then no path can start at zero weights.
+                free = model.with_constraint(Unconstrained()).solve(**options)
+                radii = np.abs(free.weights).sum() * np.geomspace(0.1, 1, 17)
+            choice = cross_validate_path(model, radii, cv=folds, **options)
             self.radius_ = choice.best
             fit = problem.over(Ball(1, choice.best)).solve(**options) if trial else choice.fit
         else:

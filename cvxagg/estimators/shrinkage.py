@@ -94,7 +94,10 @@ def in_observations(sample: Sample, theta: Array) -> Array | None:
         return None
     weight, apart = sample.row_weights, sample.theta - sample.theta[:, :1]
     scores = Expansion.at(theta, apart if apart.any() else sample.theta, sample).scores
-    together, alone = np.sum(sample.by_group(scores) ** 2), np.sum(scores**2 / weight[:, None])
+    scores = scores - weight[:, None] * scores.sum(axis=0) / weight.sum()
+    # A few groups can cancel by chance, but they never hold more than their rows would apart.
+    together = max(np.sum(sample.by_group(scores) ** 2), np.sum(scores**2))
+    alone = np.sum(scores**2 / weight[:, None])
     return weight * (alone / together if together > 0 else 1 / weight.mean())
 
 

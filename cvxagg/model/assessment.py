@@ -59,7 +59,7 @@ def report(
         own = fit.deviance(F, y, **data)
         rivals = [_deviances(rival, F, y, data, len(own)) for rival in _rivals(fit, shown)]
         losses, ordered = np.column_stack([*rivals, own]), False
-        responses = own if y is None else np.ravel(y)
+        responses = own if y is None else np.asarray(y).ravel()
         groups = copies(F, responses) if groups is None else group_codes(groups, len(own))
         weight = None if sample_weight is None else as_sample_weight(sample_weight, len(own))
         used = ~np.isnan(losses).any(axis=1) & (weight is None or weight > 0)  # A gap can drop a row.

@@ -152,3 +152,14 @@ def test_hubers_loss_is_minimised_over_the_simplex_with_an_intercept():
     ).x
     stack = stack_of(F, ca.Huber(0.5)).fit(F, target)
     assert [stack.weights_[0], stack.intercept_] == pytest.approx(best, abs=1e-3)
+
+
+def test_groups_cost_evidence_only_as_far_as_their_rows_go_together():
+    F, groups = truth[:, None] + rng.normal(size=(4000, 3)) * [0.2, 0.5, 3], np.arange(4000) % 20
+
+    def observations(F, y):
+        sample = Sample(F, y, ca.Gaussian(), groups=groups)
+        return shrinkage.in_observations(sample, F.mean(axis=1)).sum()
+
+    assert 2000 < observations(F, y) <= 4000 + 1e-6
+    assert observations(F[groups], y[groups]) == pytest.approx(20)

@@ -144,3 +144,10 @@ def test_probabilities_may_be_ordered_by_class():
     model = ca.LikelihoodClassifier(ca.Simplex())
     expected = model.fit(by_model, y).predict_proba(by_model)
     assert model.fit(by_class, y).predict_proba(by_class) == pytest.approx(expected)
+
+
+def test_a_radius_is_chosen_where_zero_weights_have_no_mean():
+    inputs = np.abs(X[:, :2]) + 0.5
+    sizes = np.random.default_rng(4).gamma(50, 1 / (inputs @ [30, 10]) / 50)
+    model = ca.LikelihoodRegressor(family="gamma", fit_intercept=False, scale="link").fit(inputs, sizes)
+    assert model.coef_ == pytest.approx([-30, -10], 0.1)
