@@ -47,8 +47,16 @@ class Blend:
         """θ without any offset, from the θ of the machines that are `used`."""
         theta = mix(machines, self.own[used]) + self.intercept
         if self.shares is not None:
-            theta += self.pool_weight * family.link(mix(family.mean(machines), self.shares[used]))
+            theta += self.pool_weight * _pooled(family, machines, self.shares[used])
         return theta if self.balance == 1 else family.link(self.balance * family.mean(theta))
+
+
+def _pooled(family: Any, theta: Array, shares: Array) -> Array:
+    """The θ of a weighted mean of the machines' means."""
+    if not family.vector:
+        return family.link(family.mean(theta) @ shares)
+    chances = np.exp(theta)  # θ holds log-probabilities, and a softmax along so short an axis is slow.
+    return np.log(np.einsum("ijk,ij->ik", chances, shares / np.einsum("ijk->ij", chances)))
 
 
 def default_blend(sample: Sample, names: Names | None = None, intercept: Any = None, **options: Any) -> Blend:
@@ -103,7 +111,7 @@ def _with_pool(sample: Sample, shares: Array | None) -> tuple[Sample, Names]:
     if family.vector:
         totals = 1 + np.bincount(sample.y.astype(int), sample.weight, sample.theta.shape[2])
         added["(frequencies)"] = np.broadcast_to(np.log(totals / totals.sum()), sample.theta[:, 0].shape)
-    added["(pool)"] = family.link(mix(family.mean(sample.theta), shares))
+    added["(pool)"] = _pooled(family, sample.theta, shares)
     return replace(sample, theta=np.hstack([sample.theta, np.stack([*added.values()], axis=1)])), (*added,)
 
 

@@ -96,7 +96,7 @@ class Sample:
 
 def mix(columns: Array, weights: Array) -> Array:
     """The weighted sum along the second axis."""
-    return columns @ weights if columns.ndim == 2 else weights @ columns
+    return columns @ weights if columns.ndim == 2 else np.einsum("ijk,j->ik", columns, weights)
 
 
 def outside_domain(family: Any, theta: Array) -> NDArray[np.bool_]:
