@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -99,7 +99,11 @@ def solve_many(
     data.refuse_changes()
     program, count = model.program, counts.pop()
     fits = Fits(np.full((count, size), np.nan), *np.full((3, count), np.nan))
-    together = 0 if data.twins else stack_size(program)  # The single solver shares out twins' weight.
+    # The single solver shares out twins' weight. Q-aggregation's penalty, and the dictionary of a pool over
+    # classes, follow from the responses.
+    for_rows = getattr(model.penalty, "for_rows", None)
+    alone = data.twins or for_rows or (data.pooled and data.family.vector)
+    together = 0 if alone else stack_size(program)
     length, last = max(min(together or count, _MOST_ENTRIES // n), 1), None
     for start in range(0, count, length):
         some = slice(start, min(start + length, count))
@@ -112,10 +116,12 @@ def solve_many(
             if isinstance(model.family, LogScore):  # The single solver refuses what is not a mixture.
                 fits.gaps[some][found.weights.sum(axis=1) > 1 + tol] = np.nan
         for k in start + np.flatnonzero(np.isnan(fits.gaps[some])):
-            own = data if y is None else replace(data, rows=replace(data.rows, y=Y[k - start]))
+            own = data if y is None else data.with_responses(y[k])
             own = own if W is None else own.with_sample_weight(W[k - start])
             try:
-                fit, solution = model._derived(own)._solve(program.region, last, tol=tol)
+                here = model._derived(own)
+                here = here._variant(model.constraint, for_rows(here)) if for_rows else here
+                fit, solution = here._solve(here._region if for_rows else program.region, last, tol=tol)
             except (InfeasibleError, NoOptimumError, ConvergenceError) as error:
                 if errors == "raise":
                     error.add_note(f"This happened in fit {k} (counting from 0).")

@@ -30,6 +30,7 @@ _MOST_STEPS = 25  # Full steps that have not converged by now are going round, o
 _TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in the core's own cache.
 _PRODUCTS = 2**18  # Entries of the rows' outer products that are held at once.
 _HESSIANS = 2**20  # Entries of the Hessians of one stack.
+_MOST_FITS = 1_024  # More would share no more overhead, and would leave the cache.
 _TOTALS = 1e-100, 1e100  # Weights that sum to more or to less could overflow, or lose digits.
 
 
@@ -49,7 +50,7 @@ def stack_size(program: Program) -> int:
     plain = program.smooth and loss.nonnegative and not (loss.vector or isinstance(loss, OwnLoss))
     if not plain or type(rows) is not Rows or rows.shape[1] > settings.LARGEST_DAQP:
         return 0
-    return min(_HESSIANS // (rows.shape[1] + 1) ** 2, 1_024) if program.linear is None else 0
+    return min(_HESSIANS // (rows.shape[1] + 1) ** 2, _MOST_FITS) if program.linear is None else 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Expansion:
     hessian: Array
     flattest: Array
 
+    # In memory the fits come last, so that NumPy's inner loops run along them.
+
     def moved(self, x: Array) -> Expansion:
         """The expansion of the same quadratic about another point."""
         gradient = self.gradient + np.einsum("kij,kj->ki", self.hessian, x - self.x)
@@ -71,7 +74,11 @@ class Expansion:
 
 def _take(stack: T, kept: np.ndarray) -> T:
     """Some fits of a data class whose fields are all stacks."""
-    return stack if kept.all() else type(stack)(*(getattr(stack, f.name)[kept] for f in fields(stack)))
+    return (
+        stack
+        if kept.all()
+        else type(stack)(*(getattr(stack, f.name).T.take(np.flatnonzero(kept), -1).T for f in fields(stack)))
+    )
 
 
 @dataclass(frozen=True)
@@ -90,14 +97,17 @@ class Samples:
         some = dense(replace(rows, weight=None).sample(settings.FEWEST_SAMPLED).F)
         return some.mean(axis=0) * self.program.intercept
 
-    def _tiles(self, which: np.ndarray) -> Iterator[tuple[Array, Any, Iterator[tuple[slice, Array, Array]]]]:
-        """For each block of rows: [1, F], the offsets, and for a few fits at a time their y and weights."""
+    def _tiles(
+        self, which: np.ndarray, width: int = 0
+    ) -> Iterator[tuple[Array, Any, Iterator[tuple[slice, Array, Array]]]]:
+        """For each block of rows: [1, F], the offsets, and the y and weights of `width` fits at a time."""
         n, size = self.program.rows.shape
         length = min(n, max(2 * _PRODUCTS // (size + 1) ** 2, 256), _TILE // 16)
+        width = width or _TILE // length
 
         def fits(rows: slice) -> Iterator[tuple[slice, Array, Array]]:
-            for start in range(0, len(which), _TILE // length):
-                some = slice(start, start + _TILE // length)
+            for start in range(0, len(which), width):
+                some = slice(start, start + width)
                 first, last = which[some][[0, -1]]
                 run = slice(first, last + 1) if last - first < len(which[some]) else which[some]
                 y, weight = (part[run if len(part) > 1 else slice(1), rows] for part in (self.y, self.weight))
@@ -113,11 +123,11 @@ class Samples:
 
         With `guess`, each row's loss is first replaced by its expansion about a θ that suits its response.
         """
-        loss, count, (i, j) = self.program.loss, len(which), np.triu_indices(x.shape[1])
-        value, flattest = np.zeros(count), np.full(count, np.inf)
-        gradient, packed = np.zeros((count, x.shape[1])), np.zeros((count, len(i)))
-        for X, offset, fits in self._tiles(which):
-            products = X[:, i] * X[:, j]
+        loss, size, (i, j) = self.program.loss, x.shape[1], np.triu_indices(x.shape[1])
+        sums, flattest = np.zeros((1 + size + len(i), len(which))).T, np.full(len(which), np.inf)
+        shared = len(x) == len(self.y) == 1  # Only the weights differ, so one product gives all the sums.
+        for X, offset, fits in self._tiles(which, len(which) if shared else 0):
+            products = (X.T[i] * X.T[j]).T
             for some, y, weight in fits:
                 theta = at = (x[some] if len(x) > 1 else x) @ X.T
                 if np.ndim(offset):
@@ -126,20 +136,22 @@ class Samples:
                     at = loss.guess(y, self.program.average, self.program.centre)
                 first, second = loss.derivatives(at, y)
                 first = first + second * (theta - at) if guess else first
-                if valued[some].any():
-                    value[some] += np.vecdot(weight, loss.value(theta, y))
-                    flattest[some] = np.minimum(flattest[some], second.min(axis=1))
                 if np.isfinite(loss.domain).any():
-                    inside = (at.min(axis=1) > loss.domain[0]) & (at.max(axis=1) < loss.domain[1])
-                    gradient[some] += np.where(inside, 0, np.nan)[:, None]
-                gradient[some] += (weight * first) @ X
-                packed[some] += (
-                    weight if loss.quadratic and (second == 1).all() else weight * second
-                ) @ products
-        place, total = np.empty((x.shape[1],) * 2, np.intp), self.total[which, None]
-        place[i, j] = place[j, i] = np.arange(len(i))
-        x = np.broadcast_to(x, gradient.shape)
-        return Expansion(x, value / total[:, 0], gradient / total, (packed / total).take(place, 1), flattest)
+                    first = np.where((at > loss.domain[0]) & (at < loss.domain[1]), first, np.nan)
+                values = loss.value(theta, y) if valued[some].any() else np.zeros((1, len(X)))
+                if valued[some].any():
+                    flattest[some] = np.minimum(flattest[some], second.min(axis=1))
+                if shared:
+                    sums += (np.vstack([values, first * X.T, second * products.T]) @ weight.T).T
+                    continue
+                sums[some, 0] += np.vecdot(weight, values)
+                sums[some, 1 : size + 1] += (weight * first) @ X
+                sums[some, size + 1 :] += (weight * (second[:1] if loss.quadratic else second)) @ products
+        sums /= self.total[which, None]
+        place = np.empty((size, size), np.intp)
+        place[i, j] = place[j, i] = size + 1 + np.arange(len(i))
+        x = np.asfortranarray(np.broadcast_to(x, (len(which), size)))
+        return Expansion(x, sums[:, 0], sums[:, 1 : size + 1], sums.T[place].T, flattest)
 
     def fenchel_young(self, which: np.ndarray, x: Array, move: Array) -> Array:
         """The first bracket of the certificate, for u = ℓ′ + ℓ″·[1, F]·move."""
@@ -211,7 +223,7 @@ class _Batch:
                 self._certify(which[last], _take(here, last), ends, x[last])
             going = np.isnan(self.found.gaps[which]) & (length < np.inf)
             near = quadratic | (length**2 <= negligible)
-            which, here, x, near = which[going], _take(here, going), x[going], near[going]
+            which, here, x, near = which[going], _take(here, going), np.asfortranarray(x[going]), near[going]
             here = here.moved(x) if once else samples.expand(which, x, near)
             if (ready := near & (once or not quadratic)).any():
                 ends = multipliers and multipliers.take(going).take(ready)
@@ -220,7 +232,7 @@ class _Batch:
 
     def _step(self, which: np.ndarray, here: Expansion, *, exact: bool) -> tuple[Array, Any]:
         """Where each quadratic model is least, with the intercept minimised out."""
-        gradient, hessian, x = here.gradient[:, 1:], here.hessian[:, 1:, 1:], here.x.copy()
+        gradient, hessian, x = here.gradient[:, 1:], here.hessian[:, 1:, 1:], here.x.copy("F")
         if intercept := self.samples.program.intercept:
             means = here.hessian[:, 0, 1:] / here.hessian[:, :1, 0]
             gradient = gradient - here.gradient[:, :1] * means

@@ -106,6 +106,24 @@ def test_levels_and_units_change_nothing(level, unit):
     np.testing.assert_allclose(moved.weights, plain, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_long_stack_pivots_to_the_same_answers(shape, singles):
+    F, Y, _, _ = problem("gaussian")
+    model = ca.Model(F, Y[0], constraint=SHAPES[shape][0], penalty=SHAPES[shape][1])
+    Y = np.random.default_rng(1).normal(Y[0], 3, (300, N))
+    short = np.vstack([model.solve_many(part).weights for part in np.split(Y, 10)])
+    long = model.solve_many(Y).weights
+    np.testing.assert_allclose(long, short, atol=1e-10)
+    assert np.array_equal(long == 0, short == 0) and not singles
+
+
+def test_a_penalty_that_comes_from_the_responses_is_made_anew():
+    F, Y, _, W = problem("gaussian")
+    found = ca.q_aggregate(F, Y[0]).model.solve_many(Y, W).weights
+    expected = [ca.q_aggregate(F, y, sample_weight=w).weights for y, w in zip(Y, W, strict=True)]
+    np.testing.assert_allclose(found, expected, atol=1e-8)
+
+
 def test_a_wrong_step_earns_no_proof(monkeypatch, singles):
     F, Y, _, W = problem("gaussian")
     model = ca.Model(F, Y[0])
