@@ -156,10 +156,7 @@ def _each_by_daqp(
     sense[slope.shape[1] :] = _EQUALITY * equality
     sound = np.isfinite(matrix.sum(axis=(1, 2)) + slope.sum(axis=1))
     d, prices = np.full(slope.shape, np.nan), np.zeros(high.shape)
-    stacks = (
-        np.ascontiguousarray(part if sound.all() else part[sound])
-        for part in (matrix, slope, rows, high, low)
-    )
+    stacks = (np.ascontiguousarray(part[sound]) for part in (matrix, slope, rows, high, low))
     if answers := [daqp.solve(*problem, sense, **options) for problem in zip(*stacks, strict=True)]:
         x, _, status, details = zip(*answers, strict=True)
         d[sound] = np.where(np.equal(status, 1)[:, None], x, np.nan)
