@@ -99,6 +99,14 @@ def mix(columns: Array, weights: Array) -> Array:
     return columns @ weights if columns.ndim == 2 else np.einsum("ijk,j->ik", columns, weights)
 
 
+def every_response_is_possible(family: Any, means: Array, y: Array) -> bool:
+    """Whether some machine gives each response a chance. A linear pool then needs no floor."""
+    if family.vector:
+        return bool(means[np.arange(len(y)), :, y.astype(int)].any(axis=1).all())
+    low, high = family.mean_range
+    return not (((means.max(axis=1) <= low) & (y > low)) | ((means.min(axis=1) >= high) & (y < high))).any()
+
+
 def outside_domain(family: Any, theta: Array) -> NDArray[np.bool_]:
     low, high = family.domain
     return ~((theta > low) & (theta < high)).reshape(len(theta), -1).all(axis=1)

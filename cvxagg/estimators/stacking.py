@@ -13,6 +13,7 @@ from cvxagg.estimators.weights_base import Classifying, Regressing
 from cvxagg.folds import cut
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
 from cvxagg.losses import Absolute, Quantile
+from cvxagg.losses.pools import linear_pool
 from cvxagg.reading.scales import FLOOR
 from cvxagg.reading.tables import read_responses
 
@@ -33,6 +34,8 @@ class StackRegressor(Regressing, Stack):
         A number means shuffled folds that keep `groups`, or else copies of a row, whole. By default, five.
     fit_intercept : bool, optional
         Whether to add a constant to θ, outside the set. Unset, only the default blend has one.
+    pool : {"link", "linear"}, default "link"
+        With "linear", the weights mix the means themselves, by default over the simplex.
     floor : float, default 0.03
         A machine that predicts a mean at or past the end of the family's range is kept away from that end,
         by this share of the distance from the end to the mean response.
@@ -72,6 +75,7 @@ class StackRegressor(Regressing, Stack):
         *,
         cv: Any = None,
         fit_intercept: bool | None = None,
+        pool: str = "link",
         floor: float = FLOOR,
         penalty: Any = None,
         method: str = "auto",
@@ -83,7 +87,7 @@ class StackRegressor(Regressing, Stack):
         random_state: Any = 0,
     ) -> None:
         self.estimators, self.family, self.constraint, self.cv = estimators, family, constraint, cv
-        self.fit_intercept, self.floor, self.penalty = fit_intercept, floor, penalty
+        self.fit_intercept, self.pool, self.floor, self.penalty = fit_intercept, pool, floor, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
         self.on_error, self.n_jobs, self.random_state = on_error, n_jobs, random_state
 
@@ -113,6 +117,8 @@ class StackRegressor(Regressing, Stack):
         refuse_misaligned(X=X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         family, y = self._family(), self._check_y(y)
         self._check_parameters()
+        if self.pool == "linear":
+            linear_pool(family)  # A family that has none is refused.
         weight = None if sample_weight is None else as_sample_weight(sample_weight, len(y))
         means, draws = read_responses(y, family, len(y), weight, means=True)
         offset = _log_exposure(exposure, family, len(y))
@@ -163,7 +169,7 @@ class StackClassifier(Classifying, Stack):
 
     Parameters
     ----------
-    estimators, constraint, cv, fit_intercept
+    estimators, constraint, cv, fit_intercept, pool
         As for `StackRegressor`. A number of folds is stratified, and each class has its own intercept.
     floor : float, default 0.03
         A machine that gives probabilities of exactly 0 or 1 is kept above this share of a class's frequency.
@@ -185,6 +191,7 @@ class StackClassifier(Classifying, Stack):
         *,
         cv: Any = None,
         fit_intercept: bool | None = None,
+        pool: str = "link",
         floor: float = FLOOR,
         penalty: Any = None,
         method: str = "auto",
@@ -196,7 +203,7 @@ class StackClassifier(Classifying, Stack):
         random_state: Any = 0,
     ) -> None:
         self.estimators, self.constraint, self.cv = estimators, constraint, cv
-        self.fit_intercept, self.floor, self.penalty = fit_intercept, floor, penalty
+        self.fit_intercept, self.pool, self.floor, self.penalty = fit_intercept, pool, floor, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
         self.on_error, self.n_jobs, self.random_state = on_error, n_jobs, random_state
 

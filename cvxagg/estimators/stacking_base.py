@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from cvxagg.estimators.blend import Blend, default_blend, solve_sample
-from cvxagg.estimators.dictionary import Link, Sample, outside_domain
+from cvxagg.estimators.dictionary import Link, Sample, every_response_is_possible, outside_domain
 from cvxagg.estimators.folds import make_folds
 from cvxagg.estimators.machines_base import Ensemble, Training
 from cvxagg.estimators.weights_base import Solving
@@ -18,6 +18,7 @@ from cvxagg.folds import Rows, copies, group_codes, in_time_order
 from cvxagg.geometry import SetLike, Simplex
 from cvxagg.held_out import Report, make_report, score_folds
 from cvxagg.inputs import Array, as_sample_weight, refuse_rows
+from cvxagg.losses.pools import linear_pool
 from cvxagg.model.assessment import measure
 
 
@@ -27,7 +28,7 @@ class Stack(Solving, Ensemble):
     _default_set = Simplex
     _defaults_take_any_table = True
     floor: float
-    on_error = "raise"
+    pool, on_error = "link", "raise"  # As in a pickle that has neither.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "fit_" in state and "_blend" not in state:  # Version 0.1.0, whose default was the simplex.
@@ -102,6 +103,8 @@ class Stack(Solving, Ensemble):
     def _check_parameters(self) -> None:
         """Refuse what can be refused before the long work."""
         self._set()
+        if self.pool not in ("link", "linear"):
+            raise ValueError(f'pool must be "link" or "linear", not {self.pool!r}')
         if self.on_error not in ("raise", "drop"):
             raise ValueError(f'on_error must be "raise" or "drop", not {self.on_error!r}')
 
@@ -123,16 +126,22 @@ class Stack(Solving, Ensemble):
         )
         means = self._means(training.predictions)
         per_draw = y if is_classifier(self) else training.y
-        self._link = Link.learn(family, means, per_draw, training.sample_weight, self.floor)
+        floor = (
+            0 if self.pool == "linear" and every_response_is_possible(family, means, per_draw) else self.floor
+        )
+        self._link = Link.learn(family, means, per_draw, training.sample_weight, floor)
         self._held_out = Sample(self._link(means), y, family, weight, offset, training.clusters)
         return self._keep(self._choose(self._held_out))
 
     def _choose(self, sample: Sample) -> Blend:
         names, options = tuple(self.named_estimators_), self._options()
-        if self.constraint is None and self.penalty is None:
+        if self.constraint is None and self.penalty is None and self.pool == "link":
             return default_blend(sample, names, self.fit_intercept, **options)
-        terms = {"intercept": self.fit_intercept or False, "penalty": self.penalty}
-        return Blend(*solve_sample(sample, self._set(), names, options, **terms))
+        terms = {"intercept": self.fit_intercept or False, "penalty": self.penalty, "pool": self.pool}
+        fit, weights, intercept = solve_sample(sample, self._set(), names, options, **terms)
+        if self.pool == "linear" and linear_pool(sample.family):
+            return Blend(fit, np.zeros_like(weights), shares=weights)
+        return Blend(fit, weights, intercept)
 
     def _keep(self, blend: Blend) -> Self:
         self._blend, self.fit_, self.weights_, self.intercept_ = (

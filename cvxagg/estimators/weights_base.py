@@ -83,7 +83,7 @@ class Problem:
         **data: Any,
     ) -> "Problem":
         count, own_penalty = F.shape[1], penalty
-        if family.vector and intercept:
+        if family.vector and intercept and data.get("pool") != "linear":
             shifts = np.eye(F.shape[2])[1:]
             shifts = family.mean(shifts) if scale == "mean" else shifts
             F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)

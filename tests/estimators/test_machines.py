@@ -159,6 +159,7 @@ def test_machines_are_set_and_dropped_by_name():
         ({"family": "poisson"}, "cannot have such a mean"),
         ({"constraint": "simplex"}, "constraint must be a set"),
         ({"on_error": "ignore"}, "on_error must be"),
+        ({"pool": "log"}, "pool must be"),
         ({"floor": -1}, "floor must be"),
     ],
 )

@@ -202,3 +202,29 @@ def test_a_machine_of_no_weight_is_not_run_but_still_judges_missing_values(monke
         stack.predict(np.full((1, 3), np.nan))
     monkeypatch.setattr(PoissonRegressor, "predict", None)
     assert stack.predict(X) == pytest.approx(stack.estimators_[1].predict(X))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_the_linear_pool_mixes_probabilities_zeros_included(count):
+    X, y = classes(count)
+    machines = [("logit", LogisticRegression(C=0.05)), ("tree", DecisionTreeClassifier(random_state=0))]
+    held_out = np.array([cross_val_predict(m, X, y, cv=CV, method="predict_proba") for _, m in machines])
+    share = best_share(lambda w: log_loss(y, np.tensordot(w, held_out, 1)))
+    stack = ca.StackClassifier(machines, cv=CV, pool="linear").fit(X, y)
+    assert stack.weights_ == pytest.approx([share, 1 - share], abs=1e-4)
+    expected = np.tensordot(stack.weights_, [model.predict_proba(X) for model in stack.estimators_], 1)
+    assert stack.predict_proba(X) == pytest.approx(expected, abs=1e-7)
+    assert stack.report(X, y)["aggregate"] == pytest.approx(log_loss(y, expected))
+    alone = ca.StackClassifier(machines[1:], pool="linear").fit(X, y)
+    assert alone.predict_proba(X).min() > 0.005
+    with pytest.raises(ValueError, match="intercept"):
+        stack.set_params(fit_intercept=True).fit(X, y)
+
+
+def test_the_linear_pool_mixes_rates():
+    exposure = np.resize([0.5, 3.0], 300)
+    y = np.random.default_rng(3).poisson(MEAN * exposure)
+    stack = ca.StackRegressor(MACHINES, "poisson", cv=CV, pool="linear").fit(X, y, exposure=exposure)
+    share = best_share(lambda w: -stats.poisson.logpmf(y, exposure * (stack.oof_predictions_ @ w)).sum())
+    rates = np.column_stack([model.predict(X) for model in stack.estimators_])
+    assert stack.predict(X, exposure) == pytest.approx(exposure * (rates @ [share, 1 - share]), 1e-4)

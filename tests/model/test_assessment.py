@@ -66,3 +66,13 @@ def test_test_rows_with_gaps_are_skipped_if_the_fit_drops_them():
     fit, gappy = ca.aggregate(F, y, missing="drop"), F.copy()
     gappy[:5, 2] = np.nan
     assert fit.report(gappy, y).loss == pytest.approx(fit.report(F[5:], y[5:]).loss)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_linear_pool_is_compared_with_the_mean_of_the_probabilities(count):
+    P = special.softmax(F[:, :, None] * np.arange(count), axis=2)
+    labels = np.digitize(y, [-0.5, 0.5][: count - 1])
+    table, family = (P, "multinomial") if count > 2 else (P[:, :, 1], "bernoulli")
+    fit = ca.aggregate(table, labels, family, pool="linear")
+    found = [fit.report()["equal weights"], fit.report(table, labels)["equal weights"]]
+    assert found == pytest.approx([log_loss(labels, P.mean(axis=1))] * 2)
