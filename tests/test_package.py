@@ -4,6 +4,8 @@ import ast
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -12,6 +14,10 @@ import cvxagg
 from cvxagg.cli import main
 
 SOURCE = Path(cvxagg.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.rglob("*.py")
+}
 LAYERS = [
     {
         "errors",
@@ -25,12 +31,12 @@ LAYERS = [
         "tables",
         "threads",
     },
-    {"solvers"},
+    {"solvers", "plots"},
     {"losses", "geometry", "rows", "mixcobra"},
     {"routes"},
-    {"reading"},
+    {"reading", "duality"},
     {"model"},
-    {"study", "theory", "workbench", "plots", "saving", "forecast"},
+    {"study", "theory", "workbench", "saving", "forecast"},
     {"estimators"},
     {"cli", "__main__", "__init__"},
 ]
@@ -71,6 +77,33 @@ def test_imports_point_down():
                 if level[other] > level[part] or (other != part and {other, part} <= PEERS_THAT_NEVER_MEET):
                     wrong.append(f"{path.relative_to(SOURCE)} imports {node.module}")
     assert wrong == []
+
+
+def imports(path):
+    """The modules of ours that a file imports, anywhere in it, and whether each is for annotations only."""
+    tree = ast.parse(path.read_text("utf-8"))
+    guarded = [n for n in ast.walk(tree) if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"]
+    for_types = {node for block in guarded for line in block.body for node in ast.walk(line)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = alias.name if isinstance(node, ast.Import) else f"{node.module}.{alias.name}"
+                yield name if name in MODULES else name.rpartition(".")[0], node in for_types
+
+
+def test_no_imports_go_in_a_circle():
+    # Between packages every import counts. Between modules, every import that can run.
+    packages, modules = defaultdict(set), defaultdict(set)
+    for module, path in MODULES.items():
+        for other, for_types in imports(path):
+            if other in MODULES and "cvxagg" not in (module, other):
+                packages[module.split(".")[1]] |= {other.split(".")[1]} - {module.split(".")[1]}
+                modules[module] |= set() if for_types else {other}
+    assert "plots" in packages["model"]  # That import is inside a function.
+    # A MixCobra rule's intervals are a second rule, which the first builds through `combine`.
+    modules["cvxagg.mixcobra.mixture"].discard("cvxagg.mixcobra.intervals")
+    for graph in packages, modules:
+        TopologicalSorter(graph).prepare()
 
 
 def test_demo_combines_better_than_the_median_model():

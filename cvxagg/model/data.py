@@ -15,7 +15,6 @@ from cvxagg.losses import (
     Loss,
     Multinomial,
 )
-from cvxagg.model.twins import find_twins
 from cvxagg.reading import scales
 from cvxagg.reading.columns import Fingerprint, measure_columns
 from cvxagg.reading.gaps import Gaps, close_gaps
@@ -33,6 +32,7 @@ from cvxagg.reading.tables import (
 )
 from cvxagg.routes.program import can_compress
 from cvxagg.rows.blocks import Rows
+from cvxagg.rows.duplicates import find_duplicates
 from cvxagg.rows.passes import moments
 
 
@@ -71,7 +71,7 @@ class Data:
     @cached_property
     def twins(self) -> list[np.ndarray]:
         """The groups of identical columns."""
-        return find_twins(
+        return find_duplicates(
             [self.rows] if self.population is None else [self.rows, self.population], self.sizes
         )
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cvxagg.duality.conditions import Optimality, keep
+from cvxagg.duality.questions import Questions
+from cvxagg.duality.ties import duplicate_notes, quickly_unique, share_evenly, tie_notes
 from cvxagg.geometry.base import ConvexSet, FunctionSet
-from cvxagg.inputs import Array, listed
+from cvxagg.inputs import Array
 from cvxagg.model import assessment
 from cvxagg.model.predictor import Predictor
-from cvxagg.model.twins import share_evenly
 from cvxagg.reading.columns import ChangedError
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.outcome import Event, Status, Trace
@@ -25,11 +27,10 @@ if TYPE_CHECKING:
     from cvxagg.model.model import Model
 
 _MOST_ROWS = 40  # Of a summary.
-_MOST_TWINS = 5  # Groups of identical columns that a summary names.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Predictor):
+class Fit(Predictor, Questions):
     """Optimal weights, with the evidence that they are optimal.
 
     Attributes
@@ -55,6 +56,8 @@ class Fit(Predictor):
         Each step, and any conditioning, retry or polish.
     notes : tuple of str
         What the summary says about gaps, floors and identical columns.
+    optimality : Optimality
+        The active set, the Hessian's active block and the multipliers of the last step.
     names : tuple of str, or None
     named_weights : dict
     classes : tuple, or None
@@ -78,6 +81,7 @@ class Fit(Predictor):
     constraint: ConvexSet | None
     penalty: Any = None
     checksum: int | None = None  # Of the set and the penalty, as they were compiled.
+    optimality: Optimality | None = None
     model: "Model | None" = field(default=None)
 
     @cached_property
@@ -94,7 +98,7 @@ class Fit(Predictor):
     def summary(self) -> Table:
         """The weights by name, each column's own deviance beside the aggregate's, and how the fit went."""
         shown = np.arange(len(self.weights))
-        notes = list(self.notes)
+        notes = [*self.notes, *tie_notes(self)]
         if len(shown) > _MOST_ROWS:
             used = np.count_nonzero(self.weights)
             shown = np.argsort(-np.abs(self.weights), kind="stable")[: max(min(used, _MOST_ROWS), 1)]
@@ -122,14 +126,6 @@ class Fit(Predictor):
 
         return plot_fit(self)
 
-    def explain(self) -> Any:
-        """Which constraints bind, with their multipliers, and why a column got no weight."""
-        from cvxagg.workbench import explain
-
-        if self.model is not None:
-            self.model.data.refuse_changes()
-        return explain(self)
-
     @property
     def _gap_text(self) -> str:
         return f"gap {self.gap:.1e} ({'a proof' if self.proof else 'an estimate'})"
@@ -146,6 +142,7 @@ class Fit(Predictor):
             deviances, _ = self.column_deviances, self.actual_over_expected
         except ChangedError:  # The weights still hold, and must not be lost.
             deviances = np.full(len(self.weights), np.nan)
+        quickly_unique(self)
         state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
         parts = self.constraint.parts() if self.constraint else []
         ours = all(
@@ -158,17 +155,6 @@ class Fit(Predictor):
 def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -> Fit:
     data, point, certificate = model.data, solution.point, solution.certificate
     w = share_evenly(point.w, data.twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
-    notes = data.notes
-    for group in data.twins[:_MOST_TWINS]:
-        columns = listed([data.names[j] for j in group] if data.names else group)
-        split = (
-            "the set or the penalty decides their split"
-            if np.ptp(w[group])
-            else "they share their weight evenly"
-        )
-        notes.append(f"Columns {columns} are identical (duplicates): {split}.")
-    if len(data.twins) > _MOST_TWINS:
-        notes.append(f"There are {len(data.twins) - _MOST_TWINS:,} more groups of identical columns.")
     loss = point.objective - point.penalty
     if data.population is not None or not abs(loss) < np.inf:
         loss = expand(data.rows, data.loss, w, point.intercept, Order.VALUE).value / data.total
@@ -186,7 +172,8 @@ def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -
         solver=solution.solver,
         seconds=trace.seconds,
         history=tuple(trace.events),
-        notes=tuple(notes),
+        notes=(*data.notes, *duplicate_notes(w, data.twins, data.names)),
+        optimality=keep(solution, w),
         title=repr(model),
         mean_deviance=float(2 * loss),
         constraint=copy.copy(model.constraint),

@@ -12,13 +12,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cvxagg.duality.anatomy import Anatomy, Canonical, canonical, describe, mathematics
+from cvxagg.duality.dual import dual_problem
 from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import SetLike, Simplex, as_set
 from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
 from cvxagg.lazy import cp
 from cvxagg.losses import LogScore, Loss, as_loss
 from cvxagg.model import many
-from cvxagg.model.anatomy import Anatomy, describe, mathematics
 from cvxagg.model.data import Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
 from cvxagg.reading.options import Options
@@ -205,6 +206,15 @@ class Model:
         """The textbook problem and its weights. The variables are named "w" and "intercept"."""
         self.data.refuse_changes()
         return textbook(self.program)
+
+    def dual(self) -> tuple[cp.Problem, cp.Variable]:
+        """The Fenchel dual, whose value is the optimum too, and its variable u: each row's slope ℓ′(θ)."""
+        self.data.refuse_changes()
+        return dual_problem(self.program)
+
+    def canonical(self) -> Canonical:
+        """The textbook problem as a conic solver gets it, with the line that made each block of rows."""
+        return canonical(self)
 
     def describe(self) -> Anatomy:
         """The curvature of each part of the problem, and its cones with their sizes."""

@@ -1,11 +1,13 @@
-"""The picture of a fit."""
+"""Pictures of a fit."""
 
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from cvxagg.plots.style import ACCENT, MAIN, literal, panels
+from cvxagg.plots.style import ACCENT, MAIN, MUTED, axes, legend_below, literal, panels
 
 _MOST_COLUMNS = 25
 
@@ -38,3 +40,25 @@ def plot_fit(fit: Any) -> Figure:
         literal([fit.title if fit.converged else f"NOT CONVERGED: {fit.title}"])[0][:110], fontsize=11
     )
     return figure
+
+
+def plot_convergence(fit: Any, ax: Axes | None = None) -> Axes:
+    """How far each iterate's objective is above the optimum, and how far its proven bound is below."""
+    ax, events = axes(ax), [event for event in fit.history if event.objective is not None]
+    upper = np.array([event.objective for event in events] or [fit.objective]) - fit.objective
+    bounds = [np.nan if event.bound is None else event.bound for event in events] or [fit.objective - fit.gap]
+    floor = np.finfo(float).eps * (abs(fit.objective) or np.abs(upper).max() or 1.0)
+    ax.semilogy(np.maximum(np.abs(upper), floor), "o-", color=MAIN, label="objective, above the optimum")
+    lower = np.maximum(fit.objective - np.array(bounds), floor)
+    ax.semilogy(lower, "s--", color=ACCENT, markerfacecolor="none", label="proven bound, below it")
+    ax.axhline(floor, color=MUTED, linewidth=0.8, linestyle=":", label="rounding")
+    ax.set(
+        xlabel="iterate",
+        ylabel="distance from the optimum" if fit.converged else "distance from the last objective",
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_title(
+        literal([fit.title if fit.converged else f"NOT CONVERGED: {fit.title}"])[0][:70], fontsize="medium"
+    )
+    legend_below(ax)
+    return ax

@@ -1,20 +1,15 @@
 """Pictures of a set, and of sets compared."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from cvxagg.plots.style import ACCENT, MAIN, MUTED, axes, literal, panels
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-    from cvxagg.workbench.comparison import Comparison
-    from cvxagg.workbench.slices import Slice
-
-
-def plot_slice(picture: "Slice", ax: Axes | None = None) -> Axes:
+def plot_slice(picture: Any, ax: Axes | None = None) -> Axes:
     ax, labels = axes(ax, 4.8, 4.4), literal(picture.labels)
     ax.fill(*picture.outline.T, facecolor=(MAIN, 0.22), edgecolor=MAIN, linewidth=1.8, label="the set")
     if picture.objective is not None:
@@ -47,7 +42,7 @@ def _contours(ax: Axes, x: np.ndarray, y: np.ndarray, rise: np.ndarray) -> None:
     ax.plot([], [], color=MUTED, linewidth=0.7, label="objective")
 
 
-def plot_comparison(comparison: "Comparison") -> "Figure":
+def plot_comparison(comparison: Any) -> Figure:
     count, values = len(comparison.names), np.array([bound.value for bound in comparison.bounds])
     figure, (left, right) = panels(2, 4.6, 1.4 + 0.38 * count)
     rows = np.arange(count)

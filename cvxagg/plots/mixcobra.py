@@ -1,19 +1,20 @@
 """Pictures of a fitted MixCobra or COBRA rule: its leave-one-out loss, and what each column counts for."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cvxagg.mixcobra import Cobra, MixCobra
 from cvxagg.plots import style
 
 _FACTORS = 2.0 ** np.linspace(-3, 3, 11)
 _PAIRS_PER_POINT = 10_000_000  # On large tables fewer rows are scored, so that the map takes seconds.
 
 
-def plot_mixcobra(fit: MixCobra) -> Figure:
+def plot_mixcobra(fit: Any) -> Figure:
     """The loss over (α, β), beside the relevance of each column."""
     figure, (left, right) = style.panels(2)
     plot_loss(fit, left)
@@ -21,18 +22,18 @@ def plot_mixcobra(fit: MixCobra) -> Figure:
     return figure
 
 
-def plot_loss(fit: MixCobra | Cobra, ax: Axes | None = None) -> Axes:
+def plot_loss(fit: Any, ax: Axes | None = None) -> Axes:
     """The leave-one-out loss around the fit: over (α, β) for MixCobra, over ε and `agree` for COBRA."""
     ax = style.axes(ax)
     label = "leave-one-out " + ("mean squared error" if fit.task == "regression" else "Brier score")
-    if isinstance(fit, MixCobra):
+    if not hasattr(fit, "epsilon"):
         _map_bandwidths(fit, ax, label)
     else:
         _draw_consensus(fit, ax, label)
     return ax
 
 
-def plot_relevance(fit: MixCobra, ax: Axes | None = None, most: int = 15) -> Axes:
+def plot_relevance(fit: Any, ax: Axes | None = None, most: int = 15) -> Axes:
     """The shares of the distance that the `most` relevant inputs and machines have."""
     ax, table = style.axes(ax), fit.relevance()
     kinds, shares = np.array(table["kind"][:most]), np.array(table["relevance"][:most])
@@ -49,7 +50,7 @@ def plot_relevance(fit: MixCobra, ax: Axes | None = None, most: int = 15) -> Axe
     return ax
 
 
-def _map_bandwidths(fit: MixCobra, ax: Axes, label: str) -> None:
+def _map_bandwidths(fit: Any, ax: Axes, label: str) -> None:
     scored = int(np.clip(_PAIRS_PER_POINT // len(fit.y), 200, 2_000))
     losses = np.maximum(fit.loss_surface(_FACTORS, _FACTORS, scored), np.finfo(float).tiny)
     centres, labels = [], []
@@ -75,7 +76,7 @@ def _map_bandwidths(fit: MixCobra, ax: Axes, label: str) -> None:
     ax.legend(loc="upper left")
 
 
-def _draw_consensus(fit: Cobra, ax: Axes, label: str) -> None:
+def _draw_consensus(fit: Any, ax: Axes, label: str) -> None:
     epsilons, losses = fit.loss_surface()
     counts = np.arange(1, len(losses) + 1)
     if fit.labels is not None:

@@ -1,6 +1,6 @@
 """Pictures of a path: the weights along it, and the held-out deviance."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,10 +8,6 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from cvxagg.inputs import Array
 from cvxagg.plots.style import ACCENT, COLORS, MAIN, MUTED, axes, literal
-
-if TYPE_CHECKING:
-    from cvxagg.model.choice import Curve
-    from cvxagg.model.path import Path
 
 _MOST_LINES = 1_000  # More than this would only be a grey band.
 
@@ -27,7 +23,7 @@ def _parameter_axis(ax: Axes, name: str, values: Array) -> None:
         ax.xaxis.set_minor_formatter(NullFormatter())
 
 
-def plot_path(path: "Path", ax: Axes | None = None) -> Axes:
+def plot_path(path: Any, ax: Axes | None = None) -> Axes:
     """The columns with most weight along the path are named, and the rest are grey."""
     ax, order = axes(ax, 6.4), np.argsort(path.values)
     values, weights = path.values[order], path.weights[order]
@@ -47,7 +43,7 @@ def plot_path(path: "Path", ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_curve(curve: "Curve", ax: Axes | None = None) -> Axes:
+def plot_curve(curve: Any, ax: Axes | None = None) -> Axes:
     ax, order = axes(ax), np.argsort(curve.values)
     order = order[np.isfinite(curve.deviance[order])]
     values, deviance, error = curve.values[order], curve.deviance[order], curve.error[order]

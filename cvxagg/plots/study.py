@@ -5,7 +5,7 @@ import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,9 +15,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentFormatter
 
 from cvxagg.plots.style import COLORS, literal, panels
-
-if TYPE_CHECKING:
-    from cvxagg.study.scores import Group, Scores
 
 # After the house colours come five of Paul Tol's, and then hues a golden angle apart, which never repeat.
 _COLORS = [*COLORS, "#882255", "#999933", "#888888", "#332288", "#8C510A"]
@@ -45,7 +42,7 @@ def _label(name: str, width: int) -> str:
     return "\n".join(literal(textwrap.wrap(name, width, max_lines=2, placeholder="…")))
 
 
-def _figure(scores: "Scores", count: int, shown: Iterable[int]) -> tuple[Figure, list[Axes]]:
+def _figure(scores: Any, count: int, shown: Iterable[int]) -> tuple[Figure, list[Axes]]:
     """`count` panels in rows, over one legend of the contestants `shown`."""
     positions, count = sorted(set(shown)), max(count, 1)
     labels = [_label(scores.contestants[position], 45) for position in positions]
@@ -68,7 +65,7 @@ def _figure(scores: "Scores", count: int, shown: Iterable[int]) -> tuple[Figure,
     return figure, axes
 
 
-def _class_figure(scores: "Scores") -> tuple[Figure, Iterable[tuple[Axes, "Group"]]]:
+def _class_figure(scores: Any) -> tuple[Figure, Iterable[tuple[Axes, Any]]]:
     """A panel for each class of cones."""
     figure, axes = _figure(scores, len(scores.groups), (j for g in scores.groups for j in g.contestants))
     for ax, group in zip(axes, scores.groups, strict=False):
@@ -99,7 +96,7 @@ def _logarithmic(axis: Axis, start: float | None = None) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def plot_profiles(scores: "Scores", tolerance: float) -> Figure:
+def plot_profiles(scores: Any, tolerance: float) -> Figure:
     """Dolan and Moré's performance profiles. In a panel, every curve is a share of the same problems."""
     figure, classes = _class_figure(scores)
     for ax, group in classes:
@@ -118,7 +115,7 @@ def plot_profiles(scores: "Scores", tolerance: float) -> Figure:
     return figure
 
 
-def plot_precision(scores: "Scores") -> Figure:
+def plot_precision(scores: Any) -> Figure:
     """A point for each tolerance of a contestant: its median time and median error over a class."""
     figure, classes = _class_figure(scores)
     for ax, group in classes:
@@ -133,7 +130,7 @@ def plot_precision(scores: "Scores") -> Figure:
     return figure
 
 
-def plot_traces(scores: "Scores", problem: str, points: Sequence[Mapping[str, Any]]) -> Figure:
+def plot_traces(scores: Any, problem: str, points: Sequence[Mapping[str, Any]]) -> Figure:
     """Each contestant's error on one problem, against its iterations and against its time."""
     curves: dict[int, list[Any]] = defaultdict(list)
     for point in points:
@@ -152,7 +149,7 @@ def plot_traces(scores: "Scores", problem: str, points: Sequence[Mapping[str, An
     return figure
 
 
-def plot_scaling(scores: "Scores", tolerance: float) -> Figure:
+def plot_scaling(scores: Any, tolerance: float) -> Figure:
     """Time against n and against M: along the longest series in which only that size varies, if any."""
     figure, axes = _figure(scores, 2, range(len(scores.contestants)))
     sides = ("n", "rows n", "columns", "M"), ("columns", "columns M", "n", "n")

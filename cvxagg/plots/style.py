@@ -1,10 +1,12 @@
 """The one style of every picture. It is applied to our axes only, never to matplotlib's global settings."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from cvxagg.tables import printable
 
@@ -35,3 +37,10 @@ def axes(ax: Axes | None, width: float = 5.5, height: float = 3.8) -> Axes:
 def literal(labels: Iterable[object]) -> list[str]:
     """Users' names as labels that matplotlib will not read as mathematics."""
     return [printable(str(label)).replace("$", r"\$") for label in labels]
+
+
+def legend_below(ax: Axes, columns: int = 2) -> None:
+    """A legend under the axis labels, where it covers nothing."""
+    under = offset_copy(ax.transAxes, ax.figure, y=-34 if ax.axison else -4, units="points")  # type: ignore[arg-type]
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": under}
+    ax.legend(**place, ncols=columns, frameon=False, fontsize="small", borderaxespad=0, columnspacing=1.2)

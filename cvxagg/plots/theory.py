@@ -1,19 +1,16 @@
 """Pictures of the excess beside its bounds."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from cvxagg.plots.style import ACCENT, MAIN, MUTED, axes
 
-if TYPE_CHECKING:
-    from cvxagg.theory import Experiment, Rates, Simulation
-
 _AXIS = {"n": "sample size n", "M": "columns M", "gamma": "exponent γ of the ball"}
 
 
-def plot_simulation(run: "Simulation", ax: Axes | None = None) -> Axes:
+def plot_simulation(run: Any, ax: Axes | None = None) -> Axes:
     ax, level = axes(ax), f"{100 * (1 - run.delta):.10g}% quantile"
     ax.hist(run.excess[np.isfinite(run.excess)], bins=40, color=MUTED, alpha=0.6)
     for what, measured, bound, color in (
@@ -29,7 +26,7 @@ def plot_simulation(run: "Simulation", ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_experiment(experiment: "Experiment", ax: Axes | None = None) -> Axes:
+def plot_experiment(experiment: Any, ax: Axes | None = None) -> Axes:
     ax, runs, x = axes(ax), experiment.runs, experiment.values
     if experiment.over == "gamma":  # Evenly spaced, since γ may be infinite.
         x = np.arange(len(runs), dtype=float)
@@ -64,7 +61,7 @@ def plot_experiment(experiment: "Experiment", ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_rates(rates: "Rates", ax: Axes | None = None) -> Axes:
+def plot_rates(rates: Any, ax: Axes | None = None) -> Axes:
     ax, smallest = axes(ax), np.minimum(rates.by_rank, rates.by_ball)
     for gamma, values, crossing in zip(rates.gammas, smallest, rates.crossings, strict=True):
         elbow = np.flatnonzero(crossing == rates.M).tolist()

@@ -1,6 +1,5 @@
 """Check a new set: that it is sound, what it needs from a solver, and that its closed forms are right."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array
@@ -127,13 +127,6 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
     return SetReport(
         **found, nonempty=True, bounded=bool(bare.reach < np.inf), closed_forms=errors, faults=tuple(faults)
     )
-
-
-def short(item: object, most: int = 60) -> str:
-    """A set or a constraint as one line."""
-    text = " ".join(str(item).split()).replace(", None, False)", ")").replace("PnormApprox", "norm")
-    text = re.sub(r"\d+\.\d{7,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", text)
-    return text if len(text) <= most else text[: most // 2] + " … " + text[3 - most // 2 :]
 
 
 def _accepts(solver: str, problem: cp.Problem) -> bool:

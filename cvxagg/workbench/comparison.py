@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cvxagg.duality.conditions import in_use
+from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError, NoOptimumError
 from cvxagg.geometry import SetLike, as_set
 from cvxagg.inputs import Array
@@ -15,8 +17,6 @@ from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.bounds import Bound, Candidate, bound
 from cvxagg.theory.truth import require_options
-from cvxagg.workbench.audit import short
-from cvxagg.workbench.multipliers import in_use
 
 _BEYOND_THEORY = ("intercept", "penalty", "sample_weight", "offset")
 

@@ -8,12 +8,12 @@ import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError
 from cvxagg.inputs import Array, as_vector, listed
 from cvxagg.model import Fit, Model
 from cvxagg.routes.region import Region
 from cvxagg.rows.passes import Order
-from cvxagg.workbench.audit import short
 from cvxagg.workbench.queries import region_of
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])  # Where the three pure weights are drawn.

@@ -115,3 +115,48 @@ def test_a_pickled_fit_explains_itself_or_says_why_not():
 def test_many_unused_columns_are_counted():
     explanation = workbench.explain(ca.aggregate(F, y, "gaussian", capped), most=1)
     assert len(explanation.unused) == 1 and "more columns have no weight" in repr(explanation)
+
+
+def test_constraints_read_as_they_were_written():
+    frame = pd.DataFrame(F, columns=list("abcdef"))
+    explanation = ca.aggregate(frame, y, "gaussian", capped).explain()
+    written = [item.constraint for item in explanation.constraints]
+    assert written == ["w >= 0", "cp.sum(w) == 1", "w[0] <= 0.5", "cp.norm2(w) <= 5"]
+    assert "'d', 'e'" in explanation.summary()["finding"][0]
+    assert [item.constraint for item in ca.aggregate(F, y).explain().constraints] == ["w >= 0", "sum(w) == 1"]
+    looped = ca.aggregate(F, y, "gaussian", lambda w: [w[j] <= 0.5 for j in range(2)]).explain()
+    assert [item.constraint for item in looped.constraints] == ["w[0] <= 0.5", "w[1] <= 0.5"]
+
+
+def test_a_semidefinite_constraint_is_told_by_its_rank():
+    def semidefinite(w):
+        matrix = cp.Variable((3, 3), symmetric=True, name="S")
+        return [matrix >> 0, matrix[np.triu_indices(3)] == w]
+
+    target = np.diag([2.0, 1, -1])[np.triu_indices(3)]
+    fit = ca.aggregate(np.eye(6), target, "gaussian", semidefinite)
+    assert fit.variables["S"] == pytest.approx(np.diag([2, 1, 0]), abs=1e-7)
+    assert fit.duals[0] == pytest.approx(np.diag([0, 0, 1 / 6]), abs=1e-7)
+    assert fit.explain().constraints[0].rank == 2 and "binds: rank 2 of 3" in repr(fit.explain())
+
+
+def test_a_transport_plan_is_cvxpys():
+    cost = np.subtract.outer(np.arange(6), np.arange(6)) ** 2
+
+    def transport(w):
+        plan = cp.Variable((6, 6), nonneg=True, name="plan")
+        return [plan.sum(axis=0) == 1 / 6, plan.sum(axis=1) == w, cp.sum(cp.multiply(cost, plan)) <= 0.4]
+
+    model = ca.Model(F, y, "gaussian", transport)
+    fit, (problem, _) = model.solve(), model.to_cvxpy()
+    problem.solve("CLARABEL")
+    assert fit.variables["plan"] == pytest.approx(problem.var_dict["plan"].value, abs=1e-5)
+    assert fit.duals[2] == pytest.approx(problem.constraints[2].dual_value, rel=1e-4)
+    assert pickle.loads(pickle.dumps(fit)).variables.keys() == {"plan"}
+    assert ca.aggregate(F, y).variables == {}
+
+
+def test_a_fit_keeps_its_active_set_and_that_block_of_the_hessian():
+    kept = pickle.loads(pickle.dumps(ca.aggregate(F, y, "gaussian", ca.Ball(1, 1)))).optimality
+    assert kept.active.tolist() == [0, 1, 3]
+    assert kept.hessian == pytest.approx(F[:, kept.active].T @ F[:, kept.active] / 150)

@@ -1,9 +1,8 @@
-"""Identical columns. Any split of their weight fits equally well, so we choose the even one."""
+"""Find identical columns, without comparing every pair."""
 
 import numpy as np
 
 from cvxagg.inputs import Array
-from cvxagg.routes.region import Region
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import signatures
 
@@ -17,7 +16,7 @@ def _shared(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order[repeated], labels[repeated]
 
 
-def find_twins(tables: list[Rows], sizes: Array) -> list[np.ndarray]:
+def find_duplicates(tables: list[Rows], sizes: Array) -> list[np.ndarray]:
     """The groups of columns that are identical in every table. Sizes and a few rows rule out most."""
     coarse = sizes.astype(np.float32)
     ordered = np.sort(coarse)
@@ -41,23 +40,3 @@ def find_twins(tables: list[Rows], sizes: Array) -> list[np.ndarray]:
     positions, labels = _shared(coarse[suspects], *keys)
     groups = np.split(suspects[positions], np.flatnonzero(np.diff(labels)) + 1)
     return sorted((np.sort(group) for group in groups if len(group)), key=lambda group: group[0])
-
-
-def share_evenly(w: Array, twins: list[np.ndarray], region: Region) -> Array:
-    """`w` with each group's weight split evenly, where the set allows it and the penalty does not rise."""
-    uneven = [group for group in twins if np.ptp(w[group])]
-    for groups in [uneven, *([group] for group in uneven[:20])] if uneven else []:
-        even = w.copy()
-        for group in groups:
-            even[group] = w[group].mean()
-        if np.array_equal(even, w):
-            continue
-        before = region.penalty_at(w)
-        if (
-            region.penalty_at(even) <= before + 1e-14 * abs(before)
-            and region.violation(even) <= 1e-10 * np.abs(w).max()
-        ):
-            w = even
-            if groups is uneven:
-                break
-    return w

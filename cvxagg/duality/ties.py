@@ -1,0 +1,274 @@
+"""The other weights that fit as well.
+
+A strictly convex loss has one optimal θ. So the optimal weights are those of the set that give this θ and no
+larger a penalty, and the range of a linear function over them is a pair of cone programs. A loss with
+straight pieces can have many optimal θ, and its rows then join the programs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+from cvxagg.duality.conditions import FAINT, linearised, program_of, refuse_changed
+from cvxagg.errors import ConvergenceError
+from cvxagg.geometry.curved import Grouped, PowerBall
+from cvxagg.geometry.polyhedral import Polyhedral
+from cvxagg.inputs import Array, listed
+from cvxagg.losses import Huber, LogScore
+from cvxagg.losses.base import Family
+from cvxagg.losses.kinds import OwnLoss
+from cvxagg.routes import settings
+from cvxagg.routes.program import Program
+from cvxagg.routes.region import Region, Restriction
+from cvxagg.routes.textbook import conic_size, textbook
+from cvxagg.rows.passes import Order, design_root, expand
+from cvxagg.solvers.backends import Solver
+from cvxagg.solvers.cones import ConeProgram, compile_problem
+from cvxagg.solvers.linear import solve_linear
+from cvxagg.solvers.scaling import scale
+from cvxagg.solvers.scaling import sizes as typical_sizes
+
+_DEPENDENT = 1e-12  # A singular value of the scaled columns that is only the rounding of a QR factorisation.
+_APART = 1e-6  # Optimal weights differ if they do so by this share of their size,
+_APART_IF_CURVED = 1e-3  # or by this where a solver's error enters by its square root.
+# Matrix entries, up to which a summary looks for ties without being asked. That takes a fraction of a second.
+_UNASKED = 100_000
+_MOST_GROUPS = 5  # Of identical columns, that a summary names.
+
+
+def share_evenly(w: Array, duplicates: list[np.ndarray], region: Region) -> Array:
+    """`w` with each group's weight split evenly, where the set allows it and the penalty does not rise."""
+    uneven = [group for group in duplicates if np.ptp(w[group])]
+    for groups in [uneven, *([group] for group in uneven[:20])] if uneven else []:
+        even = w.copy()
+        for group in groups:
+            even[group] = w[group].mean()
+        if np.array_equal(even, w):
+            continue
+        before = region.penalty_at(w)
+        if (
+            region.penalty_at(even) <= before + 1e-14 * abs(before)
+            and region.violation(even) <= 1e-10 * np.abs(w).max()
+        ):
+            w = even
+            if groups is uneven:
+                break
+    return w
+
+
+def duplicate_notes(w: Array, duplicates: list[np.ndarray], names: Any) -> Iterator[str]:
+    for group in duplicates[:_MOST_GROUPS]:
+        columns = listed([names[j] for j in group] if names else group)
+        split = (
+            "the set or the penalty decides their split"
+            if np.ptp(w[group])
+            else "they share their weight evenly"
+        )
+        yield f"Columns {columns} are identical (duplicates): {split}."
+    if len(duplicates) > _MOST_GROUPS:
+        yield f"There are {len(duplicates) - _MOST_GROUPS:,} more groups of identical columns."
+
+
+class _TooLargeError(Exception):
+    """The answer would take longer than a summary should."""
+
+
+@dataclass(frozen=True)
+class Face:
+    """The moves that keep a fit optimal. The first variables of `form` are those of the weights in `columns`.
+
+    The intercept moves by `follows` times the leading variables.
+    """
+
+    form: ConeProgram
+    columns: np.ndarray
+    sizes: Array
+    follows: Array
+
+    def highest(self, direction: Array, level: float = 0.0) -> float:
+        """The most that direction·w + level·intercept can rise."""
+        c = np.zeros(len(self.form.c))
+        c[: len(self.follows)] = level * self.follows
+        c[: len(self.columns)] += direction[self.columns]
+        scaled = scale(replace(self.form, c=-c), self.sizes)
+        if (x := solve_linear(scaled.program)) is not None:
+            return max(float(c @ (x * scaled.columns)), 0.0)
+        if (answer := scaled.solve(Solver(), settings.FEASIBLE)).status == "unbounded":
+            return np.inf
+        raise ConvergenceError(f"Clarabel could not search the optimal weights: {answer.native_status}")
+
+    def is_point(self, size: int) -> bool:
+        # A set with more than one point is wide along any direction that has no pattern.
+        probe, count = np.zeros(size), len(self.columns)
+        probe[self.columns] = np.sin(np.arange(1.0, count + 1) ** 2) / self.sizes[:count]
+        apart = _APART if self.form.polyhedral else _APART_IF_CURVED
+        return self.highest(probe) <= apart and self.highest(-probe) <= apart
+
+
+def candidates(fit: Any, program: Program) -> np.ndarray:
+    """The columns that some optimum may use: all but those that the set's formulas show to cost too much."""
+    region, w = program.region, fit.weights
+    if (
+        region.structure is None
+        or not region.structure.sparse_at.any()
+        or not np.isfinite(fit.gradient).all()
+    ):
+        return np.arange(len(w))
+    gradient = fit.gradient if region.quadratic is None else fit.gradient + region.quadratic @ w
+    costs = region.structure.reduced_costs(gradient, w) * program.units
+    # Negative costs show how far the budget's multiplier is from a true one.
+    margin = FAINT * program.null + 10 * max(-costs.min(), 0.0)
+    return region.structure.closure(
+        np.flatnonzero((w != 0) | ~region.structure.sparse_at | ~(costs > margin))
+    )
+
+
+def _is_strict(program: Program) -> bool:
+    """Whether the loss is known to be strictly convex."""
+    loss = program.loss
+    own = isinstance(loss, OwnLoss) and not isinstance(loss.loss, Family)
+    return program.smooth and not own and not isinstance(loss, Huber)
+
+
+def _plainly_unique(fit: Any, program: Program, columns: np.ndarray) -> bool:
+    """Whether the kept Hessian, or the curvature of the penalty or of a ball, settles it with no pass."""
+    structure, kept = program.region.structure, fit.optimality
+    if isinstance(structure, Polyhedral) and structure.ridge is not None and structure.ridge[columns].all():
+        return True
+    ball = isinstance(structure, PowerBall) or (isinstance(structure, Grouped) and not structure.group.any())
+    if ball and structure and not structure.contains(fit.weights * (1 + _APART)):
+        return bool(-fit.gradient @ fit.weights > FAINT * program.null)
+    if kept.hessian is None or not _is_strict(program) or not np.array_equal(columns, kept.active):
+        return False
+    size = program.units[columns] / np.sqrt(program.null)
+    factor, failed = lapack.dpotrf(kept.hessian * size * size[:, None])
+    return not failed and bool(factor.diagonal().min(initial=1) ** 2 > settings.WELL_CONDITIONED)
+
+
+def optimal_face(fit: Any, limit: float = np.inf) -> Face | None:
+    """None if it is known without a search that the fit is the only optimum."""
+    if not fit.converged:
+        raise ValueError("this fit did not converge, so its weights are not among the optimal ones")
+    program = program_of(fit)
+    refuse_changed(fit, program.region)
+    with np.errstate(all="ignore"):
+        columns = candidates(fit, program)
+        if _is_strict(program) and (not len(columns) or _plainly_unique(fit, program, columns)):
+            return None
+        sizes = np.minimum(program.units, np.abs(program.region.box).max(axis=0) + settings.TINY)
+        sizes *= max(np.max(np.abs(fit.weights) / sizes), 1)
+        if _is_strict(program):
+            return _with_fixed_theta(fit, program, columns, sizes[columns], limit)
+        if conic_size(program) > limit:
+            raise _TooLargeError
+        problem, w = textbook(program)
+        level = [problem.var_dict["intercept"]] if program.intercept else []
+        at = np.append(fit.weights, [fit.intercept] * len(level))
+        leading = np.append(sizes, [program.unit] * len(level))
+        steps, leading = _no_worse(fit, compile_problem(problem, [w, *level]), at, 0 * at, leading)
+        return Face(steps, np.arange(len(sizes)), leading, np.append(0 * sizes, np.ones(len(level))))
+
+
+def _with_fixed_theta(
+    fit: Any, program: Program, columns: np.ndarray, sizes: Array, limit: float
+) -> Face | None:
+    rows, count, w = program.rows.columns(columns), len(columns), fit.weights[columns]
+    if min(rows.shape) * count > 100 * limit:
+        raise _TooLargeError
+    # A vector θ can move by a constant in each row, which the Hessian at zero knows.
+    root = (
+        expand(rows, program.loss, 0 * w, 0.0, Order.TRIANGLE).matrix
+        if program.loss.vector
+        else design_root(rows)
+    )
+    norms = np.linalg.norm(root[:, 1:], axis=0) + settings.TINY
+    follows = -root[0, 1:] / root[0, 0] if program.intercept else np.zeros(count)
+    _, values, basis = np.linalg.svd(root[int(program.intercept) :, 1:] / norms, full_matrices=False)
+    if (rank := int(np.count_nonzero(values > _DEPENDENT))) == count:
+        return None
+    if rank * count > limit:
+        raise _TooLargeError
+    # A polyhedral structure states its own form, which spares a plain fit's summary the import of cvxpy.
+    part = count < len(fit.weights) or isinstance(program.region.structure, Polyhedral)
+    form = (Restriction(program.region, columns) if part else program.region).form
+    if program.linear is not None:
+        form = replace(form, c=form.c + np.append(program.linear[columns], np.zeros(len(form.c) - count)))
+    gradient = (fit.gradient - (0 if program.linear is None else program.linear))[columns]
+    steps, sizes = _no_worse(fit, form, w, gradient, sizes)
+    return Face(_with_equalities(steps, basis[:rank] * norms), columns, sizes, follows)
+
+
+def _no_worse(
+    fit: Any, form: ConeProgram, w: Array, gradient: Array, sizes: Array
+) -> tuple[ConeProgram, Array]:
+    """The steps from the fit that stay in the cones and do not raise `form`'s objective, and their sizes.
+
+    A convex quadratic is constant along a segment only if Px is, which leaves a linear condition.
+    """
+    x = w if len(form.c) == len(w) else linearised(fit, form, w, gradient).optimum()[0]
+    slack, sizes = form.b - form.A @ x, typical_sizes(form, sizes)[0]
+    slack[: form.linear_rows] = np.maximum(slack[: form.linear_rows], 0)
+    slack[: form.cones.zero] = 0
+    slope, steps = form.c + (0 if form.P is None else form.P @ x), replace(form, P=None, b=slack)
+    if slope.any():  # An interior-point method needs a little room between curved sides.
+        room = settings.BACKWARD_ERROR if form.polyhedral else settings.SOLVER_ACCURACY
+        steps = steps.with_rows(slope[None], np.array([room * np.abs(slope) @ sizes]))
+    return steps if form.P is None else _with_equalities(steps, form.P[form.P.diagonal() > 0]), sizes
+
+
+def _with_equalities(form: ConeProgram, normals: Any) -> ConeProgram:
+    block = sp.csr_array(normals, copy=True)
+    block.resize(count := block.shape[0], len(form.c))
+    A, cones = sp.csc_array(sp.vstack([block, form.A])), replace(form.cones, zero=form.cones.zero + count)
+    return replace(form, A=A, b=np.append(np.zeros(count), form.b), cones=cones)
+
+
+def is_unique(fit: Any, limit: float = np.inf) -> bool:
+    face = optimal_face(fit, limit)
+    return face is None or face.is_point(len(fit.weights))
+
+
+def quickly_unique(fit: Any) -> bool | None:
+    """`fit.unique` if that is known or soon found, and otherwise None."""
+    if "unique" not in vars(fit):
+        try:
+            vars(fit)["unique"] = is_unique(fit, _UNASKED)
+        except (_TooLargeError, ValueError, ConvergenceError):  # Asking for `fit.unique` gives the reason.
+            return None
+    return bool(fit.unique)
+
+
+def tie_notes(fit: Any) -> list[str]:
+    note = "The weights are not unique: others fit as well. prediction_range(F) spans their predictions."
+    return [note] if quickly_unique(fit) is False else []
+
+
+def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
+    if fit.family.vector:
+        raise ValueError(
+            "a class's probability depends on several θ at once, so its range is not a convex problem"
+        )
+    predictor, middle = fit.predictor, np.asarray(fit.predict(F, offset))
+    if (face := optimal_face(fit)) is None:
+        return middle, middle.copy()
+    theta, divisor, usable = predictor._theta(F, offset, None)
+    # θ is linear in the weights, so a step in each gives its column as it is mixed.
+    table = np.zeros((len(theta), len(fit.weights)))
+    for j, size in zip(face.columns, _APART_IF_CURVED * face.sizes, strict=False):
+        moved = fit.weights + size * (np.arange(len(fit.weights)) == j)
+        table[:, j] = (replace(predictor, weights=moved)._theta(F, offset, None)[0] - theta) / size
+    ends = [theta + side * np.array([face.highest(side * row, side) for row in table]) for side in (-1, 1)]
+    low, high = fit.family.domain  # Its ends are approached from inside, where the mean has the right sign.
+    ends = [np.clip(end, low + settings.TINY, high - settings.TINY) for end in ends]
+    with np.errstate(all="ignore"):
+        if isinstance(fit.family, LogScore):
+            ends = [np.log(end) + divisor for end in ends]
+        elif hasattr(fit.family, "mean"):
+            ends = [fit.family.mean(end) for end in ends]
+    return predictor._laid_out(ends[0], usable), predictor._laid_out(ends[1], usable)

@@ -1,0 +1,114 @@
+"""Constraints as their author wrote them. cvxpy keeps only its own spelling, such as ``0.0 <= w``."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+from cvxagg.geometry.base import ConvexSet
+from cvxagg.lazy import cp
+
+T = TypeVar("T")
+_SPELLINGS = {
+    r"(, (None|False))+\)": ")",
+    r"Promote\(([^()]*), \([\d, ]*\)\)": r"\1",
+    r"Pnorm(Approx)?\(": "norm(",
+    r"PowerApprox\(": "power(",
+    r"\bSum\(": "sum(",
+    r"\+ -": "- ",
+    r"(\d)\.0?(?![\de])": r"\1",
+}
+
+
+def short(item: object, most: int = 60) -> str:
+    """A set, an expression or a constraint as one line."""
+    if type(item).__name__ == "Inequality" and item.args[0].is_constant():  # type: ignore[attr-defined]
+        item = "{1} >= {0}".format(*item.args)  # type: ignore[attr-defined]
+    text = " ".join(str(item).split())
+    for pattern, replacement in {} if isinstance(item, ConvexSet) else _SPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
+    text = re.sub(r"\d+\.\d{7,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", text)
+    return text if len(text) <= most else text[: most // 2] + " … " + text[3 - most // 2 :]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A constraint's set, its text, and the file and line that made it, if that is the user's own."""
+
+    part: str
+    text: str
+    line: str = ""
+
+
+class Witness:
+    """Watches constraints being built, to learn which set and which source code made each."""
+
+    def __init__(self) -> None:
+        self._parts: dict[int, str] = {}
+        self._sources: dict[int, tuple[str, str]] = {}
+
+    def watch(self, build: Callable[[], T]) -> T:
+        if sys.getprofile() is not None:  # A thread has one profiler, and the user's comes first.
+            return build()
+        sys.setprofile(self._on_event)
+        try:
+            return build()
+        finally:
+            sys.setprofile(None)
+
+    def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
+        if event != "return":
+            return
+        name, caller = frame.f_code.co_name, frame.f_back
+        if name == "constraints" and isinstance(result, list):
+            part = frame.f_locals.get("self")
+            if isinstance(part, ConvexSet) and len(part.parts()) == 1:
+                label = repr(part).partition("(")[0].partition(" object at ")[0]
+                self._parts |= {item.id: label for item in result if isinstance(item, cp.Constraint)}
+        elif _package(frame) == "cvxpy" and caller and _package(caller) not in ("cvxpy", "cvxagg"):
+            made = frame.f_locals.get("self") if name == "__init__" else result
+            if isinstance(made, cp.Constraint):
+                self._sources[made.id] = _source(caller)
+
+    def origins(self, constraints: list[cp.Constraint]) -> list[Origin]:
+        sources = [self._sources.get(item.id, ("", "")) for item in constraints]
+        # One piece of source that a loop ran many times does not tell its constraints apart.
+        texts = [text for text, _ in sources]
+        repeated = {
+            text
+            for text, following in zip(sorted(texts), sorted(texts)[1:], strict=False)
+            if text == following
+        }
+        return [
+            Origin(
+                self._parts.get(item.id, "the set"),
+                short(item) if not text or text in repeated else text,
+                line,
+            )
+            for item, (text, line) in zip(constraints, sources, strict=True)
+        ]
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _source(frame: FrameType) -> tuple[str, str]:
+    """The expression that `frame` is evaluating, and where it stands."""
+    file, where = frame.f_code.co_filename, inspect.getframeinfo(frame, context=0).positions
+    if where is None or where.lineno is None or where.col_offset is None:
+        return "", ""
+    lines = [line.encode() for line in linecache.getlines(file)[where.lineno - 1 : where.end_lineno]]
+    if not lines:
+        return "", ""
+    lines[-1] = lines[-1][: where.end_col_offset]  # The offsets count bytes.
+    lines[0] = lines[0][where.col_offset :]
+    text = " ".join(b"".join(lines).decode(errors="replace").split())
+    return text, f"{Path(file).name}:{where.lineno}" if Path(file).is_file() else f"line {where.lineno}"
