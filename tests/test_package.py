@@ -102,6 +102,7 @@ def test_no_imports_go_in_a_circle():
     assert "plots" in packages["model"]  # That import is inside a function.
     # A MixCobra rule's intervals are a second rule, which the first builds through `combine`.
     modules["cvxagg.mixcobra.mixture"].discard("cvxagg.mixcobra.intervals")
+    modules["cvxagg.model.data"].discard("cvxagg.model.partitions")  # Which reads each block as plain data.
     for graph in packages, modules:
         TopologicalSorter(graph).prepare()
 

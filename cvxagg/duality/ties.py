@@ -23,7 +23,9 @@ from cvxagg.inputs import Array, listed
 from cvxagg.losses import Huber, LogScore
 from cvxagg.losses.base import Family
 from cvxagg.losses.kinds import OwnLoss
+from cvxagg.losses.pools import PoissonPool
 from cvxagg.routes import settings
+from cvxagg.routes.hessian import read_hessian
 from cvxagg.routes.program import Program
 from cvxagg.routes.region import Region, Restriction
 from cvxagg.routes.textbook import conic_size, textbook
@@ -133,7 +135,7 @@ def _is_strict(program: Program) -> bool:
     """Whether the loss is known to be strictly convex."""
     loss = program.loss
     own = isinstance(loss, OwnLoss) and not isinstance(loss.loss, Family)
-    return program.smooth and not own and not isinstance(loss, Huber)
+    return program.smooth and not own and not isinstance(loss, Huber | PoissonPool)
 
 
 def _plainly_unique(fit: Any, program: Program, columns: np.ndarray) -> bool:
@@ -144,10 +146,14 @@ def _plainly_unique(fit: Any, program: Program, columns: np.ndarray) -> bool:
     ball = isinstance(structure, PowerBall) or (isinstance(structure, Grouped) and not structure.group.any())
     if ball and structure and not structure.contains(fit.weights * (1 + _APART)):
         return bool(-fit.gradient @ fit.weights > FAINT * program.null)
-    if kept.hessian is None or not _is_strict(program) or not np.array_equal(columns, kept.active):
+    if kept.hessian is None or not np.array_equal(columns, kept.active):
         return False
+    return _is_definite(kept.hessian, program, columns)
+
+
+def _is_definite(hessian: Any, program: Program, columns: np.ndarray) -> bool:
     size = program.units[columns] / np.sqrt(program.null)
-    factor, failed = lapack.dpotrf(kept.hessian * size * size[:, None])
+    factor, failed = lapack.dpotrf(hessian * size * size[:, None])
     return not failed and bool(factor.diagonal().min(initial=1) ** 2 > settings.WELL_CONDITIONED)
 
 
@@ -165,6 +171,12 @@ def optimal_face(fit: Any, limit: float = np.inf) -> Face | None:
         sizes *= max(np.max(np.abs(fit.weights) / sizes), 1)
         if _is_strict(program):
             return _with_fixed_theta(fit, program, columns, sizes[columns], limit)
+        if program.smooth and conic_size(program) > _UNASKED >= len(columns) ** 2 > 0:
+            # Enough rows are mostly on curved pieces of the loss, which saves a large cone program.
+            part = program.restrict(columns, program.region)
+            sums = part.evaluate(fit.weights[columns], fit.intercept, Order.GRAM, 0.0).sums
+            if _is_definite(read_hessian(part, sums, Order.GRAM, None).gram, program, columns):
+                return None
         if conic_size(program) > limit:
             raise _TooLargeError
         problem, w = textbook(program)
@@ -269,6 +281,6 @@ def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         if isinstance(fit.family, LogScore):
             ends = [np.log(end) + divisor for end in ends]
-        elif hasattr(fit.family, "mean"):
+        elif hasattr(fit.family, "mean") and not predictor._pooled:
             ends = [fit.family.mean(end) for end in ends]
     return predictor._laid_out(ends[0], usable), predictor._laid_out(ends[1], usable)

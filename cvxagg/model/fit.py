@@ -11,7 +11,7 @@ from cvxagg.duality.conditions import Optimality, keep
 from cvxagg.duality.questions import Questions
 from cvxagg.duality.ties import duplicate_notes, quickly_unique, share_evenly, tie_notes
 from cvxagg.geometry.base import ConvexSet, FunctionSet
-from cvxagg.inputs import Array
+from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
 from cvxagg.model.predictor import Predictor
 from cvxagg.reading.columns import ChangedError

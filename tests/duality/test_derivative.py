@@ -76,7 +76,7 @@ def test_a_loss_with_kinks():
 def test_it_says_where_there_is_none():
     strength = cp.Parameter(nonneg=True, value=np.abs(y @ F).max() / 120)  # Where the first column enters.
     lasso = ca.aggregate(F, y, constraint=ca.Unconstrained(), penalty=lambda w: strength * cp.norm1(w))
-    with pytest.raises(ValueError, match=r"does not exist.*column 0"):
+    with pytest.raises(ValueError, match=r"does not exist.*Column 0"):
         lasso.derivative(strength)
     radius = cp.Parameter(value=np.linalg.norm(np.linalg.lstsq(F, y)[0]))
     with pytest.raises(ValueError, match="does not exist"):
