@@ -80,29 +80,24 @@ def test_imports_point_down():
 
 
 def imports(path):
-    """The modules of ours that a file imports, anywhere in it, and whether each is for annotations only."""
+    """The modules of ours that a file imports, anywhere in it, and whether each is imported as it loads."""
     tree = ast.parse(path.read_text("utf-8"))
-    guarded = [n for n in ast.walk(tree) if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"]
-    for_types = {node for block in guarded for line in block.body for node in ast.walk(line)}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 name = alias.name if isinstance(node, ast.Import) else f"{node.module}.{alias.name}"
-                yield name if name in MODULES else name.rpartition(".")[0], node in for_types
+                yield name if name in MODULES else name.rpartition(".")[0], node in tree.body
 
 
 def test_no_imports_go_in_a_circle():
-    # Between packages every import counts. Between modules, every import that can run.
+    # Between packages every import counts, even one inside a function or for annotations alone.
     packages, modules = defaultdict(set), defaultdict(set)
     for module, path in MODULES.items():
-        for other, for_types in imports(path):
+        for other, on_loading in imports(path):
             if other in MODULES and "cvxagg" not in (module, other):
                 packages[module.split(".")[1]] |= {other.split(".")[1]} - {module.split(".")[1]}
-                modules[module] |= set() if for_types else {other}
+                modules[module] |= {other} if on_loading else set()
     assert "plots" in packages["model"]  # That import is inside a function.
-    # A MixCobra rule's intervals are a second rule, which the first builds through `combine`.
-    modules["cvxagg.mixcobra.mixture"].discard("cvxagg.mixcobra.intervals")
-    modules["cvxagg.model.data"].discard("cvxagg.model.partitions")  # Which reads each block as plain data.
     for graph in packages, modules:
         TopologicalSorter(graph).prepare()
 
