@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -125,23 +126,28 @@ class Loss(ABC):
         """Units in which θ and y are of order one, for the conic route."""
         return Units(y)
 
+    def conditioned(self, y: Array, centre: float, unit: float, null: float) -> tuple[Units, Callable]:
+        """Those units, and the losses as a function of θ in them. The constant model gives the rest."""
+        units = self.units(y)
+        return units, lambda theta: self.expression(theta, units.y)
+
     def centre(self, y: Array, average: float) -> float:
         """About the best constant θ, given some of the responses and the mean of all.
 
         This default searches every order of magnitude, and then closes in.
         """
         tried = np.unique(np.concatenate([MAGNITUDES, np.quantile(y, np.linspace(0, 1, 9))]))
-        tried, y = tried[(tried > self.domain[0]) & (tried < self.domain[1])], y[:: len(y) // 100 + 1]
+        tried = tried[(tried > self.domain[0]) & (tried < self.domain[1])]
+        y = np.append(y[:: len(y) // 100 + 1], [y.min(), y.max()])
         for _ in range(4):
-            totals = (
-                self.value(np.repeat(tried, len(y)), np.tile(y, len(tried)))
-                .reshape(len(tried), -1)
-                .sum(axis=1)
-            )
-            best = int(np.argmin(np.nan_to_num(totals, nan=np.inf, posinf=np.inf)))
-            found, tried = (
-                tried[best],
-                np.linspace(tried[max(best - 1, 0)], tried[min(best + 1, len(tried) - 1)], 21),
+            values = self.value(np.repeat(tried, len(y)), np.tile(y, len(tried))).reshape(len(tried), -1)
+            # The extreme responses have no vote, but the constant must lie in their domains too.
+            totals = np.where(np.isfinite(values).all(axis=1), values[:, :-2].sum(axis=1), np.inf)
+            if totals[best := int(np.argmin(totals))] == np.inf:
+                return average
+            found, ends = tried[best], tried[np.clip([best - 1, best + 1], 0, len(tried) - 1)]
+            tried = np.append(
+                np.linspace(ends[0], found, 10, endpoint=False), np.linspace(found, ends[1], 11)
             )
         return float(found)
 

@@ -18,6 +18,8 @@ Elementwise = Callable[[Any], Any]  # From a cvxpy vector to an expression of th
 _POWERS = np.concatenate([np.geomspace(1e-12, 0.9, 60), np.linspace(1, 30, 59), np.geomspace(31, 1e12, 60)])
 MAGNITUDES = np.concatenate([-_POWERS[::-1], [0.0], _POWERS])  # Values of θ that span every likely scale.
 _DIFFERENCE = 1e-5  # About the cube root of epsilon, at which a central difference is most accurate.
+_HALVINGS = 45  # Of an interval, after which it is as short as double precision allows.
+_JUMP = 1e-3  # A slope that makes this share of its rise over an interval at one point has a kink there.
 
 
 class Jet(NamedTuple):
@@ -49,12 +51,28 @@ class Jet(NamedTuple):
         mine = (self.value >= other.value) | np.isnan(self.value)
         return Jet(*(np.where(mine, a, b) for a, b in zip(self, other, strict=True)))
 
+    def softly_larger(self, other: Jet) -> Jet:
+        """log(eᵃ + eᵇ)."""
+        return self.plus(other.plus(self.negative()).logistic())
+
+    def logistic(self) -> Jet:
+        p, q = expit(self.value), expit(-self.value)
+        return self.of(np.logaddexp(0, self.value), p, p * q)
+
+    def hypot(self, other: Jet) -> Jet:
+        """√(a² + b²), arranged so that nothing cancels or overflows."""
+        length = np.hypot(self.value, other.value)
+        divisor = np.where(length == 0, np.inf, length)
+        a, b = self.value / divisor, other.value / divisor
+        turn = (a * other.first - b * self.first) ** 2 / divisor
+        return Jet(length, a * self.first + b * other.first, turn + a * self.second + b * other.second)
+
     def log(self) -> Jet:
         return self.of(np.log(self.value), 1 / self.value, -1 / self.value**2)
 
     def power(self, p: float) -> Jet:
-        # As in cvxpy, only an even power takes a negative base.
-        x = self.value if p > 0 and p % 2 == 0 else np.where(self.value >= 0, self.value, np.nan)
+        # As in cvxpy, only the powers 2, 4, 8 and so on take a negative base.
+        x = self.value if p > 1 and np.log2(p) % 1 == 0 else np.where(self.value >= 0, self.value, np.nan)
         return self.of(
             x**p, p * x ** (p - 1), np.where((x == 0) & (p > 1), p == 2, x ** (p - 2)) * p * (p - 1)
         )
@@ -70,6 +88,8 @@ def _jet(node: Any, theta: Array) -> Jet:
     if not node.variables():
         return Jet(np.asarray(node.value, dtype=float))
     name = type(node).__name__
+    if type(node.args[0]).__name__ == "Vstack" and node.shape == theta.shape:
+        return _down_columns(node, [_jet(row, theta) for row in node.args[0].args])
     x, *others = (_jet(argument, theta) for argument in node.args)
     if name == "AddExpression":
         return reduce(Jet.plus, others, x)
@@ -91,8 +111,7 @@ def _jet(node: Any, theta: Array) -> Jet:
     if name in ("log", "log1p"):
         return (x if name == "log" else x.plus(Jet(1.0))).log()
     if name == "logistic":
-        p, q = expit(x.value), expit(-x.value)
-        return x.of(np.logaddexp(0, x.value), p, p * q)
+        return x.logistic()
     if name == "entr":
         return x.times(x.log()).negative()
     if name in ("rel_entr", "kl_div"):
@@ -108,6 +127,15 @@ def _jet(node: Any, theta: Array) -> Jet:
         slope = np.clip(x.value, -node.M.value, node.M.value)
         return x.of(slope * (2 * x.value - slope), 2 * slope, 2.0 * (slope == x.value))
     raise UnknownAtomError(name)
+
+
+def _down_columns(node: Any, rows: list[Jet]) -> Jet:
+    """An atom with axis=0 of a vstack, which is how cvxpy spells the pseudo-Huber loss or log cosh."""
+    name = "norm" if isinstance(node, cp.Pnorm) and node.p == 2 else type(node).__name__
+    joins = {"norm": Jet.hypot, "log_sum_exp": Jet.softly_larger, "max": Jet.larger, "Sum": Jet.plus}
+    if name not in joins or node.axis != 0 or len(rows) < 2 or len(rows) != node.args[0].shape[0]:
+        raise UnknownAtomError(name)
+    return reduce(joins[name], rows)
 
 
 def _build(function: Elementwise, shape: tuple[int, ...]) -> tuple[Any, Any]:
@@ -143,30 +171,84 @@ def differentiate(function: Elementwise, theta: Array) -> Jet:
     return Jet(np.reshape(expression.value, np.shape(theta)), first, second)
 
 
-def has_kinks(node: Any) -> bool:
-    """Whether the slope can jump. A power above one rounds off the corner of max(x, 0) or of |x|."""
-    if isinstance(node, cp.atoms.Power) and node.p_used > 1 and node.args[0].variables():
-        inner, name = node.args[0], type(node.args[0]).__name__
-        at_zero = name in ("maximum", "minimum") and len(inner.args) == 2
-        if name == "abs" or (at_zero and any(part.is_zero() for part in inner.args)):
-            return any(map(has_kinks, inner.args))
-    cornered = type(node).__name__ in ("abs", "maximum", "minimum") and bool(node.variables())
-    return cornered or any(map(has_kinks, node.args))
+def _has_corners(node: Any) -> bool:
+    """Whether some atom has a corner. A power above one rounds off that of |x|."""
+    if isinstance(node, cp.atoms.Power) and node.p_used > 1 and isinstance(node.args[0], cp.abs):
+        return _has_corners(node.args[0].args[0])
+    cornered = isinstance(node, cp.abs | cp.maximum | cp.minimum | cp.max | cp.Pnorm) and node.variables()
+    return bool(cornered) or any(map(_has_corners, node.args))
+
+
+def has_kinks(function: Elementwise, low: Array, high: Array) -> bool:
+    """Whether the slope of some entry jumps between `low` and `high`.
+
+    An atom's corner may be rounded off, as in max(x, 0)², so we look. Each interval is halved toward the rise
+    in slope that the curvature does not explain. What is left of that in the end is a jump.
+    """
+    expression = _build(function, low.shape)[1]
+    if not _has_corners(expression):
+        return False
+
+    def at(theta: Array) -> Array:
+        return np.array(np.broadcast_arrays(theta, *_jet(expression, theta)[1:]))
+
+    def unexplained(a: Array, b: Array) -> Array:
+        return b[1] - a[1] - (a[2] + b[2]) * (b[0] - a[0]) / 2
+
+    with np.errstate(all="ignore"):
+        left, right = at(low), at(high)
+        least = _JUMP * (right[1] - left[1]) + _JUMP**3 * (np.abs(left[1]) + np.abs(right[1]))
+        for _ in range(_HALVINGS):
+            middle = at((left[0] + right[0]) / 2)
+            lower = unexplained(left, middle) > unexplained(middle, right)
+            left, right = np.where(lower, left, middle), np.where(lower, middle, right)
+        return bool((unexplained(left, right) > least).any())
+
+
+def beyond_domain(function: Elementwise, theta: Array) -> Array:
+    """For each θ, by how much it misses the conditions that cvxpy lists for the expression."""
+    variable, expression = _build(function, theta.shape)
+    variable.value, excess = theta, np.zeros(len(theta))
+    with np.errstate(all="ignore"):
+        for condition in expression.domain:  # One that is NaN by overflow still holds.
+            if condition.size % len(theta) == 0:
+                excess = np.fmax(excess, np.reshape(condition.expr.value, (-1, len(theta))).max(axis=0))
+    return excess
+
+
+def balanced(function: Elementwise, theta: Any, typical: Array) -> Any:
+    """The function of `theta`, with the argument of each power or logarithm of order one at `typical`.
+
+    The cone of x² ≤ t compares t with the number 1, so a solver loses every digit if x is far from that.
+    """
+    variable, expression = _build(function, typical.shape)
+    variable.value = typical
+
+    def rebuilt(node: Any) -> Any:
+        if node is variable:
+            return theta
+        if not node.args or not node.variables():
+            return node
+        arguments, name = [rebuilt(argument) for argument in node.args], type(node).__name__.lower()
+        if isinstance(node, cp.atoms.Power) or name == "log" or name.startswith("huber"):
+            size = float(np.abs(node.args[0].value).mean())
+            if 0 < size < np.inf and len(arguments) == 1:
+                x = arguments[0] / size
+                if name == "log":
+                    return cp.log(x) + np.log(size)
+                if name.startswith("huber"):
+                    return size**2 * cp.huber(x, node.M.value / size)
+                return size ** float(node.p_used) * node.copy([x])
+        return node.copy(arguments)
+
+    return rebuilt(expression)
 
 
 def domain_of(function: Elementwise) -> tuple[float, float]:
     """The interval of θ in which the conditions that cvxpy lists for the expression hold."""
 
     def inside(theta: Array) -> np.ndarray:
-        variable, expression = _build(function, theta.shape)
-        variable.value, holds = theta, np.ones(len(theta), dtype=bool)
-        with np.errstate(all="ignore"):
-            for (
-                condition
-            ) in expression.domain:  # A condition that is zero by underflow or overflow still holds.
-                value = np.broadcast_to(condition.expr.value, theta.shape)
-                holds &= ~(value > 0)
-        return holds
+        return beyond_domain(function, theta) == 0
 
     def edge(good: float, bad: float) -> float:
         while len(tried := np.unique(np.linspace(good, bad, 1025))) > 2 and abs(good - bad) > 1e-15:

@@ -5,6 +5,7 @@ The expression is the definition. Formulas that the user wrote beside it only sa
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,13 +14,29 @@ import numpy as np
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.losses.base import REAL, Family, Interval, Loss, Pieces, PiecewiseLinear, SmoothLoss, Units
-from cvxagg.losses.calculus import Jet, UnknownAtomError, differentiate, domain_of, exact_jet, has_kinks
+from cvxagg.losses.calculus import (
+    Jet,
+    UnknownAtomError,
+    balanced,
+    beyond_domain,
+    differentiate,
+    domain_of,
+    exact_jet,
+    has_kinks,
+)
 from cvxagg.solvers.cones import CVXPY_LOCK
 
 _FAR = 1e100  # Beyond every kink, and yet far from overflow.
-_MOST_KINKS = 16  # For each row. A loss with more takes the conic route.
+_MOST_KINKS = 32  # For each row. A loss with more takes the conic route.
+_SPAN = np.geomspace(
+    1e-3, 1e3, 12
+)  # Distances from a response, in the responses' spread, that hold any kinks.
 _AGREEMENT = 1e-7  # Two formulas for one number may differ by this share of its terms, through rounding.
 _SECANT = 1e-4  # The move, as a share of θ's own scale, over which a slope is compared with the values.
+
+
+def _for_rows(loss: Loss, y: Array, theta: cp.Expression) -> cp.Expression:
+    return loss.expression(theta, y)
 
 
 class OwnLoss(Loss):
@@ -30,16 +47,20 @@ class OwnLoss(Loss):
         with CVXPY_LOCK:
             self.nonnegative |= not loss.vector and loss.expression(cp.Variable(len(y)), y).is_nonneg()
         self.open_range, self.vector = loss.open_range, loss.vector
-        self._domain = loss.domain
+        # Newton's method needs one domain for every row, and a slope that keeps θ away from its edges.
+        self._domain, self.awkward_domain = loss.domain, False
         if not isinstance(loss, Family) and loss.domain == REAL and not loss.vector:
             ends = [domain_of(partial(self._for_one, response)) for response in (y.min(), y.max())]
             self._domain = min(low for low, _ in ends), max(high for _, high in ends)
+            at_edges = (self._jet(np.full_like(y, edge), y)[:2] for edge in self._domain if np.isfinite(edge))
+            with np.errstate(all="ignore"):
+                self.awkward_domain = ends[0] != ends[1] or any(np.isfinite(jet).all() for jet in at_edges)
 
     def _for_one(self, response: float, theta: cp.Expression) -> cp.Expression:
         return self.loss.expression(theta, np.full(theta.shape, response))
 
     def _jet(self, theta: Array, y: Array) -> Jet:
-        return differentiate(lambda variable: self.loss.expression(variable, np.ravel(y)), theta)
+        return differentiate(partial(_for_rows, self.loss, np.ravel(y)), theta)
 
     @property
     def name(self) -> str:
@@ -47,7 +68,7 @@ class OwnLoss(Loss):
 
     @property
     def domain(self) -> Interval:
-        return self._domain
+        return REAL if self.awkward_domain else self._domain
 
     @property
     def mean_range(self) -> Interval:
@@ -57,10 +78,24 @@ class OwnLoss(Loss):
         return self.loss.expression(theta, y)
 
     def value(self, theta: Array, y: Array) -> Array:
-        return self.loss.value(theta, y)
+        if not self.awkward_domain:
+            return self.loss.value(theta, y)
+        # The optimum can lie on an edge, which a solver misses by its own error.
+        inside = beyond_domain(partial(_for_rows, self.loss, y), theta) <= _AGREEMENT * (
+            np.abs(theta) + np.abs(y).mean()
+        )
+        return np.where(inside, self.loss.value(np.clip(theta, *self._domain), y), np.inf)
 
     def units(self, y: Array) -> Units:
         return self.loss.units(y)
+
+    def conditioned(self, y: Array, centre: float, unit: float, null: float) -> tuple[Units, Callable]:
+        if self.vector or type(self.loss).units is not Loss.units:
+            return super().conditioned(y, centre, unit, null)
+        own, typical = partial(_for_rows, self.loss, y), np.full_like(y, centre)
+        return Units(
+            y, centre, unit, null
+        ), lambda theta: balanced(own, centre + unit * theta, typical) / null
 
     def escapes(self, F: Any, y: Array) -> tuple[Any, Array]:
         return self.loss.escapes(F, y) if self.vector else super().escapes(F, y)
@@ -69,7 +104,9 @@ class OwnLoss(Loss):
         """Raise a ValueError if the user's formulas contradict the expression at these θ, of scale `unit`."""
         stated, defined = self.value(theta, y), Loss.value(self.loss, theta, y)
         terms = np.abs(defined) + np.abs(theta.T * y).T.reshape(len(y), -1).max(axis=1)
-        self._refuse("value", np.abs(stated - defined) > _AGREEMENT * (1e-7 + terms), theta, y)
+        margin = _AGREEMENT * (_AGREEMENT + terms)
+        self._refuse("value", (np.abs(stated - defined) > margin) & (stated < np.inf), theta, y)
+        self._refuse("nonnegative = True", (stated < -margin) & self.loss.nonnegative, theta, y)
 
     def _refuse(self, method: str, wrong: np.ndarray, theta: Array, y: Array) -> None:
         if wrong.any():
@@ -116,11 +153,17 @@ class OwnSmooth(OwnLoss, SmoothLoss):
 
     def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
         super().verify(theta, y, unit)
-        if not self.stated or self.vector:
+        if not self.stated:
             return
         first, second = self.derivatives(theta, y)
+        if self.vector:  # The slope along one direction with no pattern, against a central difference.
+            move = _SECANT * np.sin(np.arange(1.0, theta.size + 1) ** 2).reshape(theta.shape)
+            before, after = (Loss.value(self.loss, theta + side * move, y) for side in (-1, 1))
+            error = np.abs((after - before) / 2 - (first * move).sum(axis=1))
+            self._refuse("first derivative", error > _SECANT**2 * (1 + _SECANT * np.abs(after)), theta, y)
+            return
         try:
-            exact = exact_jet(lambda variable: self.loss.expression(variable, y), theta)
+            exact = exact_jet(partial(_for_rows, self.loss, y), theta)
             low = high = exact.first
             bend, margin = (
                 exact.second,
@@ -164,24 +207,33 @@ class OwnPiecewise(OwnLoss, PiecewiseLinear):
                 distance = np.where(done, distance, 16 * distance)
             lines.append(found)
         kinks: list[Array] = []
-        rises, left = [], lines[0]
-        while len(lines) > 1:
-            middle, right = line(crossing(left, lines[1])), lines[1]
-            terms = np.abs(left[1]) + np.abs(right[1]) + (right[2] - left[2]) * np.abs(middle[0])
-            above = middle[1] - left[1] - left[2] * (middle[0] - left[0]) > 1e-14 * terms
-            if (between := above & (middle[2] > left[2]) & (middle[2] < right[2])).any():
-                lines.insert(1, np.where(between, middle, right))
-            else:
-                kinks.append(np.where(right[2] > left[2], middle[0], kinks[-1] if kinks else middle[0]))
-                rises.append(right[2] - left[2])
-                lines.pop(0)
-                left = lines[0]
-            if len(kinks) + len(lines) > _MOST_KINKS + 2:
-                raise UnknownAtomError
+        (left, last), rises = lines, []
+        while not kinks or (left[2] < last[2]).any():
+            # If the loss is above the crossing of two lines, the line there comes between them.
+            right = last
+            while True:
+                middle = line(crossing(left, right))
+                terms = np.abs(left[1]) + np.abs(right[1]) + (right[2] - left[2]) * np.abs(middle[0])
+                above = middle[1] - left[1] - left[2] * (middle[0] - left[0]) > 1e-14 * terms
+                if not (between := above & (middle[2] > left[2]) & (middle[2] < right[2])).any():
+                    break
+                right = np.where(between, middle, right)
+            kinks.append(np.where(right[2] > left[2], middle[0], kinks[-1] if kinks else middle[0]))
+            rises.append(right[2] - left[2])
+            left = right
         # A kink at the response itself is found only to rounding, and is then put there.
         at = np.where(np.abs(np.array(kinks) - y) <= 1e-14 * reach, y, kinks)
-        self._known = y, Pieces(at, np.array(rises), ends[0], Loss.value(self.loss, at[0], y))
-        return self._known[1]
+        self._known = known = y, Pieces(at, np.array(rises), ends[0], Loss.value(self.loss, at[0], y))
+        return known[1]
+
+    def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
+        """The proof rests on the pieces, so they too must give the expression's values."""
+        super().verify(theta, y, unit)
+        pieces, defined = self.pieces(y), Loss.value(self.loss, theta, y)
+        steepest = np.maximum(np.abs(pieces.first), np.abs(pieces.last))
+        terms = np.abs(defined) + steepest * (np.abs(theta) + np.abs(pieces.kinks).max(axis=0))
+        if (np.abs(pieces.value(theta) - defined) > _AGREEMENT * terms).any():
+            raise ValueError(f"{self.name}'s expression has changed, or its kinks are lost to rounding")
 
     def end_slopes(self, y: Array) -> tuple[Array, Array]:
         return -self._jet(np.full_like(y, -_FAR), y).first, self._jet(np.full_like(y, _FAR), y).first
@@ -194,20 +246,40 @@ def of_its_kind(loss: Loss, y: Array) -> Loss:
     stated = getattr(loss, "derivatives", None)
     if loss.vector:
         return OwnSmooth(loss, y, stated) if stated and isinstance(loss, SmoothLoss) else OwnLoss(loss, y)
+    expression, unknown = _checked_expression(loss, y), OwnLoss(loss, y)
+    if unknown.awkward_domain:
+        return unknown
+    try:
+        exact_jet(partial(_for_rows, loss, y), y)
+    except UnknownAtomError:
+        return OwnSmooth(loss, y, stated) if stated else unknown
+    if expression.is_pwl():
+        kinked = OwnPiecewise(loss, y)
+        return kinked if len(kinked.pieces(y).kinks) <= _MOST_KINKS else unknown
+    # Kinks are sought around a few of the responses, and around zero.
+    some, spread = np.quantile(y, [0, 0.5, 1], method="nearest"), np.abs(y - np.median(y)).mean()
+    grid = np.append(some, 0 * some)[:, None] + (spread or abs(y[0]) or 1) * np.append(-_SPAN[::-1], _SPAN)
+    responses = np.repeat(np.tile(some, 2), grid.shape[1] - 1)
+    smooth = not has_kinks(partial(_for_rows, loss, responses), grid[:, :-1].ravel(), grid[:, 1:].ravel())
+    return OwnSmooth(loss, y, stated) if smooth else unknown
+
+
+def _checked_expression(loss: Loss, y: Array) -> cp.Expression:
     with CVXPY_LOCK:
         theta = cp.Variable(len(y))
         expression = loss.expression(theta, y)
-    if expression.shape != y.shape:
+    if np.shape(expression) != y.shape:
         raise ValueError(f"{loss.name}'s expression must have one entry for each row, and not their sum")
     if not expression.is_convex():
         raise ValueError(f"{loss.name}'s expression is not convex by the DCP rules")
-    try:
-        if expression.is_pwl() and len(expression.variables()) == 1:
-            exact_jet(lambda variable: loss.expression(variable, y), y)
-            (kinked := OwnPiecewise(loss, y)).pieces(y)
-            return kinked
-        if not stated:
-            exact_jet(lambda variable: loss.expression(variable, y), y)
-    except UnknownAtomError:
-        return OwnLoss(loss, y)
-    return OwnSmooth(loss, y, stated) if stated or not has_kinks(expression) else OwnLoss(loss, y)
+    if any(variable is not theta for variable in expression.variables()):
+        raise ValueError(f"{loss.name}'s expression may use no variable but theta")
+    # Rows are handed over in blocks and samples, so a row's loss must not depend on the rows beside it.
+    at, half = np.roll(y, 1), len(y) // 2
+    among_all, among_few = Loss.value(loss, at, y)[half:], Loss.value(loss, at[half:], y[half:])
+    if not np.allclose(among_all, among_few, rtol=_AGREEMENT, atol=0, equal_nan=True):
+        raise ValueError(
+            f"{loss.name}'s expression for one row depends on other rows, as y.std() does. "
+            "Work such a number out beforehand, and keep it as an attribute of the loss"
+        )
+    return expression

@@ -144,6 +144,12 @@ class Model:
             model.__dict__.pop(name, None)
         return model
 
+    def _forget_own_loss(self) -> None:
+        """A user's loss may hold a Parameter or an attribute that has changed since it was measured."""
+        if not type(self.family).__module__.startswith("cvxagg."):
+            vars(self).pop("_optimum", None)
+            vars(self).pop("_measured", None)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_optimum", "_measured")}
 
@@ -264,6 +270,7 @@ class Model:
         InfeasibleError, NoOptimumError, ConvergenceError
         """
         self.data.refuse_changes()
+        self._forget_own_loss()
         if time_limit is not None and not time_limit >= 0:
             raise ValueError(f"time_limit must be a number of seconds, not {time_limit!r}")
         watch = {"callback": callback, "time_limit": np.inf if time_limit is None else time_limit}
@@ -336,6 +343,8 @@ class Model:
         """Judge weights from any source against this model's optimum: `best`, or else one found for them."""
         if self.intercept and intercept is None:
             raise ValueError("this model has an intercept, so check needs one")
+        if best is None:
+            self._forget_own_loss()
         program = self.program
         point = self._evaluate(program, weights, intercept or 0, Order.VALUE)
         if best is None:  # The optimum is kept for as long as the set and the penalty stay as they are.

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import cvxagg as ca
-from tests.core.cases import CASES, ROUTES, SETS, by_hand
+from tests.cases import CASES, ROUTES, SETS, by_hand
 
 each_family = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 

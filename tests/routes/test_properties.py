@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import cvxagg as ca
-from tests.core.cases import CASES, SETS, by_hand
+from tests.cases import CASES, SETS, by_hand
 
 cases, seeds = st.sampled_from(list(CASES.values())), st.integers(0, 10_000)
 symmetric_sets = st.sampled_from(["simplex", "l1", "l1.5", "l2", "l4", "l-inf", "capped", "auxiliary"])

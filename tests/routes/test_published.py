@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from statsmodels.datasets import longley, spector
 
 import cvxagg as ca
-from tests.core.cases import ROUTES
+from tests.cases import ROUTES
 
 
 def clotting():

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cvxagg as ca
-from tests.core.cases import CASES, SETS, by_hand
+from tests.cases import CASES, SETS, by_hand
 
 NAMES = ["forest", "[bold]<b>", "ridge", "tree"]
 CASE = CASES["poisson"]
