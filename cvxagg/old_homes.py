@@ -15,7 +15,7 @@ from typing import Any
 # "old.module.Name": "new.module.Name"
 MOVED: dict[str, str] = {
     "cvxagg.estimators.report.Report": "cvxagg.held_out.Report",
-    "cvxagg.estimators.solving._WithFreeTail": "cvxagg.estimators.weights_base._WithFreeTail",
+    "cvxagg.estimators.solving._WithFreeTail": "cvxagg.geometry.base.FreeTail",
 }
 
 

@@ -9,13 +9,13 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields, is_dataclass
-from functools import reduce
+from functools import reduce, wraps
 from operator import and_
 from pathlib import Path
 from typing import Any
 
 from cvxagg import geometry
-from cvxagg.inputs import Array, Names
+from cvxagg.inputs import Array
 from cvxagg.losses import BY_NAME, Binomial, Loss
 
 _SET_FILE = re.compile(r"(.*\.py)(?::(\w+))?", re.IGNORECASE)
@@ -30,7 +30,7 @@ def make_family(text: str, trials: Array | None) -> Loss:
     return Binomial(trials)
 
 
-def make_set(texts: Sequence[str], names: Names) -> geometry.ConvexSet:
+def make_set(texts: Sequence[str]) -> geometry.ConvexSet:
     """The intersection of sets such as ``simplex``, ``ball:gamma=2,radius=3`` and ``mine.py:name``."""
     kinds = {
         re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower(): getattr(geometry, name)
@@ -40,7 +40,7 @@ def make_set(texts: Sequence[str], names: Names) -> geometry.ConvexSet:
     parts = []
     for text in texts:
         file = _SET_FILE.fullmatch(text)
-        parts.append(_from_file(Path(file[1]), file[2], names) if file else _build(text, kinds, "--set"))
+        parts.append(_from_file(Path(file[1]), file[2]) if file else _build(text, kinds, "--set"))
     return reduce(and_, parts)
 
 
@@ -72,11 +72,11 @@ def _value(text: str) -> Any:
     try:
         return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        return json.loads(text if "{" in text else text.lower())
+        return json.loads(text if '"' in text else text.lower())
 
 
-def _from_file(path: Path, name: str | None, names: Names) -> geometry.ConvexSet:
-    """A set or a function that the file defines. A function with a parameter `names` gets the columns."""
+def _from_file(path: Path, name: str | None) -> geometry.ConvexSet:
+    """A set or a function that the file defines."""
     name = name or "constraint"
     if not path.is_file():
         raise ValueError(f"--set names the file {path}, which does not exist")
@@ -87,11 +87,11 @@ def _from_file(path: Path, name: str | None, names: Names) -> geometry.ConvexSet
     found = defined[name]
     if not inspect.isfunction(found):
         return geometry.as_set(found)
-    arguments = {"names": list(names)} if "names" in inspect.signature(found).parameters else {}
 
-    def constraint(w: Any) -> Any:
+    @wraps(found)  # So that it asks for `data` and `names` if the function does.
+    def constraint(w: Any, **arguments: Any) -> Any:
         with _running(path):
-            return found(w, **arguments)
+            return list(result) if inspect.isgenerator(result := found(w, **arguments)) else result
 
     constraint.__name__ = f"{path.name}:{name}"
     return geometry.as_set(constraint)
@@ -108,4 +108,4 @@ def _running(path: Path) -> Iterator[None]:
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]
         place = f"{path}, line {lines[-1]}" if lines else str(path)
-        raise ValueError(f"{place}: {type(error).__name__}: {error}") from None
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, column_or_1d
 
 from cvxagg.geometry import ConvexSet, as_set
+from cvxagg.geometry.base import FreeTail, on_first
 from cvxagg.inputs import Array, Names
 from cvxagg.losses import Bernoulli, Multinomial, as_loss
 from cvxagg.model import Fit, Model
@@ -34,20 +36,6 @@ class _Named:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype=dtype, copy=copy)
-
-
-@dataclass(repr=False)
-class _WithFreeTail(ConvexSet):
-    """The first `count` weights lie in `inner`, and the rest are free."""
-
-    inner: ConvexSet
-    count: int
-
-    def constraints(self, w: Any) -> list[Any]:
-        return self.inner.constraints(w[: self.count])
-
-    def __repr__(self) -> str:
-        return repr(self.inner)
 
 
 class Solution(NamedTuple):
@@ -82,22 +70,25 @@ class Problem:
         penalty: Any = None,
         **data: Any,
     ) -> "Problem":
-        count, own_penalty = F.shape[1], penalty
+        count = F.shape[1]
         if family.vector and intercept and data.get("pool") != "linear":
             shifts = np.eye(F.shape[2])[1:]
             shifts = family.mean(shifts) if scale == "mean" else shifts
             F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
             names = names and (*names, *(f"(intercept {k + 1})" for k in range(len(shifts))))
-            constraint, intercept = _WithFreeTail(constraint, count), False
-            penalty = None if penalty is None else lambda w: own_penalty(w[:count])
+            constraint, intercept = FreeTail(constraint, count), False
+            penalty = None if penalty is None else partial(on_first, count, penalty)
         F = F if names is None or issparse(F) else _Named(F, names)
         data |= {"scale": scale, "responses": "draws" if family.vector else "means"}
-        return cls(Model(F, y, family, constraint, intercept=intercept, penalty=penalty, **data), count)
+        model = Model(F, y, family, constraint, intercept=intercept, penalty=penalty, **data)
+        # An estimator cannot tell that it is in a fold, except by constants with more rows than it was given.
+        model._region.refuse_leak(model.data.rows.F, model.data.rows.y, model.shape[0] + 1)
+        return cls(model, count)
 
     def over(self, constraint: ConvexSet) -> Model:
         """The model over another set for the dictionary's own weights."""
         plain = self.model.shape[1] == self.count
-        return self.model.with_constraint(constraint if plain else _WithFreeTail(constraint, self.count))
+        return self.model.with_constraint(constraint if plain else FreeTail(constraint, self.count))
 
     def solution(self, fit: Fit) -> Solution:
         weights, shifts = np.split(fit.weights, [self.count])

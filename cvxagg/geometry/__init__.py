@@ -1,15 +1,19 @@
 """Convex sets of weights."""
 
+from cvxagg.geometry.algebra import Hull
 from cvxagg.geometry.base import ConvexSet, SetLike, as_set
 from cvxagg.geometry.catalogue import (
     Ellipsoid,
     GroupBall,
     KLBall,
+    KSupportBall,
     NonNegative,
     Ordered,
+    OWLBall,
     Polytope,
     TopK,
     TotalVariation,
+    WassersteinBall,
 )
 from cvxagg.geometry.sets import Ball, Box, Simplex, Unconstrained
 
@@ -19,8 +23,11 @@ __all__ = [
     "ConvexSet",
     "Ellipsoid",
     "GroupBall",
+    "Hull",
     "KLBall",
+    "KSupportBall",
     "NonNegative",
+    "OWLBall",
     "Ordered",
     "Polytope",
     "SetLike",
@@ -28,5 +35,6 @@ __all__ = [
     "TopK",
     "TotalVariation",
     "Unconstrained",
+    "WassersteinBall",
     "as_set",
 ]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.base import ConvexSet
-from cvxagg.geometry.norms import project_unit_ball
+from cvxagg.geometry.norms import norm, project_unit_ball
 from cvxagg.geometry.recognise import Description, Terms
 from cvxagg.geometry.sets import Box
+from cvxagg.geometry.sorting import project_owl_ball, sorting_network
 from cvxagg.inputs import Array, as_floats, refuse_non_finite
 from cvxagg.lazy import cp
 
@@ -37,19 +40,45 @@ class Ordered(ConvexSet):
     ----------
     increasing : bool
         Reverse the order.
+    columns : list of names or numbers, optional
+        The columns to order, and their order. The others are free. A list may also be passed first.
     """
 
-    increasing: bool = False
+    increasing: Any = False
+    columns: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.increasing) and self.columns is None:
+            self.increasing, self.columns = False, self.increasing
+        if isinstance(self.increasing, str) or np.ndim(self.increasing):
+            raise ValueError(f"increasing must be True or False, not {self.increasing!r}: see `columns`")
+        if self.columns is not None and (
+            np.ndim(self.columns) != 1 or len({*self.columns}) < len(self.columns)
+        ):
+            raise ValueError(f"columns must list each column once, not {self.columns!r}")
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        if w.size == 1:
+        if (w.size if self.columns is None else len(self.columns)) < 2:
             return []
-        return [w[:-1] <= w[1:]] if self.increasing else [w[1:] <= w[:-1]]
+        first, second = (
+            (w[:-1], w[1:]) if self.columns is None else (w[self._chosen[:-1]], w[self._chosen[1:]])
+        )
+        return [first <= second if self.increasing else second <= first]
 
     def project(self, w: Array) -> Array:
         from scipy.optimize import isotonic_regression  # Slow to load, and most fits never need it.
 
-        return isotonic_regression(w, increasing=self.increasing).x
+        nearest, chosen = w.copy(), slice(None) if self.columns is None else self._chosen
+        nearest[chosen] = isotonic_regression(w[chosen], increasing=self.increasing).x
+        return nearest
+
+    @property
+    def _chosen(self) -> np.ndarray:
+        return self._context.positions(list(self.columns), "Ordered")  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        columns = "" if self.columns is None else f", columns={list(self.columns)}"
+        return f"Ordered(increasing={self.increasing}{columns})"
 
 
 @dataclass
@@ -176,13 +205,13 @@ class KLBall(ConvexSet):
 
     Parameters
     ----------
-    prior : array of shape (M,), optional
+    prior : array of shape (M,) or dict, optional
         Non-negative, and divided by its sum. Equal weights by default. A zero excludes its column.
     radius : float
         In nats. With equal prior weights, log(M) gives the whole simplex.
     """
 
-    prior: ArrayLike | None = None
+    prior: ArrayLike | Mapping[Any, float] | None = None
     radius: float = 0.1
 
     def __post_init__(self) -> None:
@@ -219,10 +248,7 @@ class KLBall(ConvexSet):
         return top + spread * dual(brentq(lambda t: dual(t)[1], np.log(self.radius) / 2, 40, xtol=1e-9))[0]
 
     def _prior(self, size: int) -> Array:
-        prior = _vector(1.0 if self.prior is None else self.prior, "prior", size)
-        if prior.min() < 0 or not prior.any():
-            raise ValueError(f"prior weights must be 0 or more, and not all 0: got {self.prior!r}")
-        return prior / prior.sum()
+        return _distribution(self, self.prior, size)
 
 
 @dataclass
@@ -266,6 +292,119 @@ class TopK(ConvexSet):
         return [(cp.sum_largest(w, int(self.k)) if self.k < w.size else cp.sum(w)) <= self.mass]
 
 
+@dataclass
+class OWLBall(ConvexSet):
+    """{w : Σ λⱼ·|w|₍ⱼ₎ ≤ radius}, with the largest |w| first: correlated columns get weights of equal size.
+
+    This is the ball of the ordered weighted ℓ1 norm, which is also the norm of SLOPE and of OSCAR.
+
+    Parameters
+    ----------
+    weights : array of shape (M,), optional
+        The λⱼ, which must not rise nor be negative. By default they fall evenly from 2 to 1.
+    radius : float
+    """
+
+    weights: ArrayLike | None = None
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_radius(self.radius)
+        self._levels(1 if self.weights is None else np.size(self.weights))
+
+    def _levels(self, size: int) -> Array:
+        levels = _vector(np.linspace(2, 1, size) if self.weights is None else self.weights, "weights", size)
+        if (np.diff(levels, append=0) > 0).any() or not levels[0]:
+            raise ValueError("the weights of an OWL ball must not rise, nor be negative, nor all be 0")
+        return levels
+
+    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
+        ordered, network = sorting_network(cp.abs(w))
+        return [self._levels(w.size) @ ordered <= self.radius, *network]
+
+    def support(self, z: Array) -> float:
+        return self.radius * float(np.max(np.cumsum(-np.sort(-np.abs(z))) / np.cumsum(self._levels(len(z)))))
+
+    def project(self, w: Array) -> Array:
+        return project_owl_ball(w, self._levels(len(w)), self.radius)
+
+
+@dataclass
+class KSupportBall(ConvexSet):
+    """The convex hull of the weights with at most k entries that are not zero, and with ‖w‖₂ ≤ radius.
+
+    Parameters
+    ----------
+    k : int
+        1 gives the ℓ1 ball, and M the ℓ2 ball.
+    radius : float
+    """
+
+    k: int = 1
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require_radius(self.radius)
+        if not (self.k >= 1 and float(self.k).is_integer()):
+            raise ValueError(f"k must be a whole number from 1, not {self.k!r}")
+
+    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
+        # The norm's square is the least Σ wⱼ²/sⱼ over 0 ≤ s ≤ 1 with Σ sⱼ ≤ k. A cone says w² ≤ cost·share.
+        share, cost = cp.Variable(w.size), cp.Variable(w.size)
+        cones = cp.SOC(cost + share, cp.vstack([2 * w, cost - share]))
+        limits = [cp.sum(cost) <= self.radius, share <= self.radius, cp.sum(share) <= self.k * self.radius]
+        return [*limits, cones] if self.radius else [w == 0]
+
+    def support(self, z: Array) -> float:
+        return self.radius * norm(np.sort(np.abs(z))[-int(self.k) :], 2)
+
+
+@dataclass
+class WassersteinBall(ConvexSet):
+    """{w in the simplex : moving the mass of `prior` to w costs at most `radius`}.
+
+    Parameters
+    ----------
+    prior : array of shape (M,) or dict, optional
+        As for `KLBall`, but a zero does not exclude its column.
+    radius : float
+    cost : array of shape (M,) or (M, M), optional
+        Each column's place on a line, along which mass pays for its distance. The default is 0, 1, 2 and so
+        on. A matrix gives the cost from each column to each other, and needs a plan with M² entries.
+    """
+
+    prior: ArrayLike | Mapping[Any, float] | None = None
+    radius: float = 0.1
+    cost: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        _require_radius(self.radius)
+
+    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
+        prior = _distribution(self, self.prior, w.size)
+        if np.ndim(self.cost) == 2 and np.shape(self.cost)[1] > 1:  # type: ignore[arg-type]
+            if len(cost := _matrix(self.cost, "cost", w.size)) != w.size:
+                raise ValueError(f"cost must be a square matrix, but has shape {cost.shape}")
+            plan = cp.Variable(cost.shape, name="plan")
+            margins = [cp.sum(plan, axis=1) == prior, cp.sum(plan, axis=0) == w]
+            return [cp.sum(cp.multiply(cost, plan)) <= self.radius, plan >= 0, *margins]
+        # On a line, mass need only flow between neighbours.
+        places = _vector(np.arange(w.size) if self.cost is None else self.cost, "cost", w.size)
+        order, flow = np.argsort(places, kind="stable"), cp.Variable(w.size, name="flow")
+        arrives = flow - sp.eye_array(w.size, k=-1) @ flow == (prior - w)[order]
+        distances = np.diff(places[order], append=places.max())
+        return [distances @ cp.abs(flow) <= self.radius, w >= 0, cp.sum(w) == 1, arrives]
+
+
+def _distribution(owner: ConvexSet, prior: Any, size: int) -> Array:
+    shares = _vector(
+        owner._context.per_column(1.0 if prior is None else prior, "prior", size, 0.0), "prior", size
+    )
+    if shares.min() < 0 or not shares.any():
+        raise ValueError(f"prior weights must be 0 or more, and not all 0: got {prior!r}")
+    return shares / shares.sum()
+
+
 def _require_radius(radius: float) -> None:
     if not np.isfinite(radius):
         raise ValueError(f"radius must be finite, not {radius!r}")
@@ -285,6 +424,7 @@ def _matrix(values: Any, what: str, n_columns: int) -> Array:
 
 def _vector(values: Any, what: str, size: int) -> Array:
     vector = as_floats(values, what)
+    vector = vector[:, 0] if vector.shape == (size, 1) else vector
     if vector.shape not in ((), (size,)) or not np.isfinite(vector).all():
         raise ValueError(f"{what} must be one finite number, or {size} of them: got {values!r}")
     return np.full(size, vector)

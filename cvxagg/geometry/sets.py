@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +14,7 @@ from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.base import ConvexSet
 from cvxagg.geometry.norms import dual_exponent, norm, project_simplex, project_unit_ball
 from cvxagg.geometry.recognise import Description, Terms
-from cvxagg.inputs import Array, as_floats, listed
+from cvxagg.inputs import Array, named_columns
 from cvxagg.lazy import cp
 
 
@@ -100,29 +102,30 @@ class Box(ConvexSet):
 
     Parameters
     ----------
-    lower, upper : float or array of shape (M,)
-        One bound for all columns, or one for each in the columns' order. None or infinity leaves a side open.
+    lower, upper : float, array of shape (M,), or dict
+        One bound for all columns, one for each in the columns' order, or bounds for some by name. None or
+        infinity leaves a side open, and so does leaving a column out of a dict.
     """
 
-    lower: ArrayLike | None = -np.inf
-    upper: ArrayLike | None = np.inf
+    lower: ArrayLike | Mapping[Any, Any] | None = -np.inf
+    upper: ArrayLike | Mapping[Any, Any] | None = np.inf
     latex = r"\text{lower} \le w \le \text{upper}"
 
     def __post_init__(self) -> None:
-        self._bounds(max(np.size(self.lower), np.size(self.upper)))  # type: ignore[arg-type]
+        if not isinstance(self.lower, Mapping) and not isinstance(self.upper, Mapping):
+            self._bounds(max(np.size(self.lower), np.size(self.upper)))  # type: ignore[arg-type]
 
     def _bounds(self, size: int) -> tuple[Array, Array]:
         sides = []
         for what, given, default in ("lower", self.lower, -np.inf), ("upper", self.upper, np.inf):
-            side = as_floats(default if given is None else given, what)
+            side = self._context.per_column(default if given is None else given, what, size, default)
             if side.shape not in ((), (size,)) or np.isnan(side).any():
                 raise ValueError(f"{what} must be one number, or {size} numbers, and not NaN: got {given!r}")
             sides.append(np.full(size, side))
         lower, upper = sides
         if (empty := (lower > upper) | (lower == np.inf) | (upper == -np.inf)).any():
-            raise InfeasibleError(
-                f"the box is empty: lower is above upper at {listed(np.flatnonzero(empty))}"
-            )
+            columns = named_columns(np.flatnonzero(empty), self._context.names)
+            raise InfeasibleError(f"the box is empty: lower is above upper at {columns}")
         return lower, upper
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:

@@ -1,6 +1,5 @@
 """The result of a fit."""
 
-import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import numpy as np
 from cvxagg.duality.conditions import Optimality, keep
 from cvxagg.duality.questions import Questions
 from cvxagg.duality.ties import duplicate_notes, quickly_unique, share_evenly, tie_notes
-from cvxagg.geometry.base import ConvexSet, FunctionSet
+from cvxagg.geometry.base import ConvexSet
 from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
 from cvxagg.model.predictor import Predictor
@@ -144,17 +143,15 @@ class Fit(Predictor, Questions):
             deviances = np.full(len(self.weights), np.nan)
         quickly_unique(self)
         state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
-        parts = self.constraint.parts() if self.constraint else []
-        ours = all(
-            type(part).__module__.startswith("cvxagg.") and not isinstance(part, FunctionSet)
-            for part in parts
-        )
+        parts = self.constraint._everything() if self.constraint else ()
+        ours = not any(part._is_own_code for part in parts)
         return state if ours and self.penalty is None else state | {"constraint": None}
 
 
 def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -> Fit:
     data, point, certificate = model.data, solution.point, solution.certificate
-    w = share_evenly(point.w, data.twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
+    twins = [] if region.lifted else data.twins
+    w = share_evenly(point.w, twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
     loss = point.objective - point.penalty
     if data.population is not None or not abs(loss) < np.inf:
         loss = expand(data.rows, data.loss, w, point.intercept, Order.VALUE).value / data.total
@@ -176,7 +173,7 @@ def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -
         optimality=keep(solution, w),
         title=repr(model),
         mean_deviance=float(2 * loss),
-        constraint=copy.copy(model.constraint),
+        constraint=region.constraint,
         penalty=model.penalty,
         checksum=region.checksum(),
         model=model,

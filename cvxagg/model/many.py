@@ -102,7 +102,7 @@ def solve_many(
     # The single solver shares out twins' weight. Q-aggregation's penalty, and the dictionary of a pool over
     # classes, follow from the responses.
     for_rows = getattr(model.penalty, "for_rows", None)
-    alone = data.twins or for_rows or (data.pooled and data.family.vector)
+    alone = data.twins or for_rows or program.region.reads_data or (data.pooled and data.family.vector)
     together = 0 if alone else stack_size(program)
     length, last = max(min(together or count, _MOST_ENTRIES // n), 1), None
     for start in range(0, count, length):

@@ -16,6 +16,7 @@ from cvxagg.duality.anatomy import Anatomy, Canonical, canonical, describe, math
 from cvxagg.duality.dual import dual_problem
 from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import SetLike, Simplex, as_set
+from cvxagg.geometry.context import Context, Table, read_frame, take_rows
 from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
 from cvxagg.lazy import cp
 from cvxagg.losses import LogScore, Loss, as_loss
@@ -24,6 +25,7 @@ from cvxagg.model.data import Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
 from cvxagg.reading.options import Options
 from cvxagg.reading.scales import FLOOR
+from cvxagg.reading.tables import indexed
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.dispatch import lower_bound, solve
 from cvxagg.routes.outcome import Event, Trace
@@ -71,13 +73,15 @@ class Model:
     family : str or Loss
         "gaussian", "bernoulli", "poisson", "gamma" and so on, or an object such as ``Binomial(trials)``.
     constraint : ConvexSet or callable, default Simplex()
-        A set, or any function from the cvxpy variable w to a list of constraints.
+        A set, or any function from the cvxpy variable w to a list of constraints. It may index w by the
+        columns' names. If it has a parameter `data`, that gets the rows which are being fitted.
     intercept : bool
-        Whether to add a constant to θ. The set and the penalty do not apply to it.
+        Whether to add a constant to θ. The set and the penalty reach it only through `data`.
     sample_weight, offset : array of shape (n,), optional
         A row of weight 2 counts as two rows. The offset is added to θ.
     penalty : callable, optional
-        From w to a convex cvxpy scalar, which is added to the mean half deviance.
+        From w to a convex cvxpy scalar, which is added to the mean half deviance. It is minimised over any
+        variables of its own, and constraints on them may follow it in a list.
     scale : {"link", "mean"}, optional
         Whether F holds θ, or means to which the link is applied before mixing. Unset, it is "link", but a
         dictionary whose columns predict y as they stand, and so seem to be means, is refused.
@@ -93,7 +97,12 @@ class Model:
     pool : {"link", "linear"}
         Whether θ is mixed, or the means themselves, as Σ wⱼμⱼ. With "linear", `scale` is "mean" if unset, and
         only weights that keep every row's mixture a possible mean are considered.
+    rows : data frame or dict of arrays, optional
+        Your own columns, with a row for each of F's. A set reads them as ``data.rows``.
     """
+
+    _frame: Any = None
+    _whole: Data | None = None  # The data that this model's rows were taken from.
 
     def __init__(
         self,
@@ -112,6 +121,7 @@ class Model:
         missing: Literal["raise", "fill", "drop"] = "raise",
         floor: float = FLOOR,
         pool: Literal["link", "linear"] = "link",
+        rows: Any = None,
     ) -> None:
         start, self.family = time.perf_counter(), as_loss(family)
         options = Options(
@@ -121,6 +131,8 @@ class Model:
         self.family = self.data.loss if self.data.pooled else self.family
         self.intercept, self.penalty = bool(intercept), penalty
         self.names, self.scale = self.data.names, self.data.scale
+        if rows is not None:
+            self._frame = read_frame(rows, self.shape[0], F=indexed(F), y=y)
         self._use(Simplex() if constraint is None else constraint)
         self._seconds = time.perf_counter() - start
 
@@ -133,7 +145,8 @@ class Model:
         for part in self.constraint.parts() if self.names else ():
             for field, value in part.get_params(deep=False).items():
                 refuse_reordered(value, f"{type(part).__name__}'s {field}", self.names)
-        region = Region(self.constraint, self.penalty, self.shape[1])
+        table = Table(self.data.rows, self.data.sample_weight, self._frame, self.intercept)
+        region = Region(self.constraint._bound(Context(self.names, table)), self.penalty, self.shape[1])
         region.validate()
         return self.data.pooled.within_range(region) if self.data.pooled else region
 
@@ -202,8 +215,10 @@ class Model:
         return self._derived(self.data.with_responses(y))
 
     def take(self, rows: Any) -> Model:
-        """The same problem on some of the rows, given by number."""
-        part = self._derived(self.data.take(np.asarray(rows)))
+        """The same problem on some of the rows, given by number. A set that takes `data` gets only those."""
+        part = self._derived(self.data.take(rows := np.asarray(rows)))
+        part._frame = None if self._frame is None else take_rows(self._frame, np.arange(self.shape[0])[rows])
+        part._whole = self._whole or (self.data if part.shape[0] < self.shape[0] else None)
         # A penalty that was computed from the responses must not carry the other rows' into a fold.
         for_rows = getattr(self.penalty, "for_rows", None)
         return part._variant(self.constraint, for_rows(part)) if for_rows else part
@@ -301,6 +316,10 @@ class Model:
     ) -> tuple[Fit, Solution]:
         """`solve`, for a caller that knows F to be as it was read, and `region` to be current."""
         began, program = time.perf_counter() - vars(self).pop("_seconds", 0.0), self._measured
+        if region.reads_data and region.context.table.rows is not self.data.rows:  # type: ignore[union-attr]
+            region = self._current_region()
+        if self._whole is not None:
+            region.refuse_leak(self._whole.rows.F, self._whole.rows.y, self._whole.rows.shape[0])
         program = program if program.region is region else replace(program, region=region)
         trace = Trace(self.shape[1], [], began, prove=partial(self._lower_bound, program), **watch)
         if self.data.moments is not None and method != "conic":
@@ -324,7 +343,10 @@ class Model:
     def _evaluate(self, program: Program, weights: Any, intercept: float, order: Order) -> Any:
         self.data.refuse_changes()
         refuse_reordered(weights, "weights", self.names)
-        return program.evaluate(as_vector(weights, "weights", self.shape[1]), float(intercept), order)
+        w = as_vector(weights, "weights", self.shape[1])
+        lifted = self.penalty is not None and program.region.lifted
+        penalty = lifted.penalty_at(np.append(w, intercept)) if lifted else None
+        return program.evaluate(w, float(intercept), order, penalty)
 
     def objective(self, weights: Any, intercept: float = 0.0) -> float:
         """The mean half deviance plus the penalty, whether or not the weights are in the set."""
@@ -352,7 +374,11 @@ class Model:
             if best is None or best.checksum != program.region.checksum():
                 best = vars(self)["_optimum"] = self._solve(program.region)[0]
         gap = max(point.objective - best.objective + best.gap, 0.0)
-        return Check(point.objective, gap, best.proof, program.region.violation(point.w))
+        lifted = program.region.lifted
+        outside = (
+            lifted.violation(np.append(point.w, intercept)) if lifted else program.region.violation(point.w)
+        )
+        return Check(point.objective, gap, best.proof, outside)
 
     def column_deviances(self) -> Array:
         """The mean deviance of each column used alone as θ, with the offset but no intercept."""
@@ -396,6 +422,7 @@ def aggregate(
     missing: Literal["raise", "fill", "drop"] = "raise",
     floor: float = FLOOR,
     pool: Literal["link", "linear"] = "link",
+    rows: Any = None,
     method: str = "auto",
     solver: str | None = None,
     solver_options: Mapping[str, Any] | None = None,
@@ -428,6 +455,7 @@ def aggregate(
         responses=responses,
         missing=missing,
         floor=floor,
+        rows=rows,
         pool=pool,
     )
     # Neither F nor the set can have changed since they were read.

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
-from cvxagg.geometry import SetLike
+from cvxagg.geometry import ConvexSet, SetLike
 from cvxagg.inputs import Array, as_floats
 from cvxagg.lazy import cp
 from cvxagg.model.fit import Fit
@@ -159,9 +159,13 @@ def family_of_sets(model: Model, parameter: Any) -> tuple[str, Callable[[float],
             f"function from a value to a set, not {parameter!r}"
         )
     w = cp.Variable(model.shape[1])
-    parts = constraint(w), [cp.Expression.cast_to_const(penalty(w))] if penalty else []
+    from cvxagg.geometry.own_code import call
+
+    region = model._current_region()
+    parts = region.constraint(w), call(penalty, w, region.context) if penalty else []
     in_set, in_penalty = (
-        any(found is parameter for item in part for found in item.parameters()) for part in parts
+        any(found is parameter for item in part for found in getattr(item, "parameters", list)())
+        for part in parts
     )
     if not (in_set or in_penalty):
         raise ValueError(
@@ -177,10 +181,11 @@ def family_of_sets(model: Model, parameter: Any) -> tuple[str, Callable[[float],
 
 def _pinned(function: Any, parameter: cp.Parameter, value: float, w: cp.Variable) -> Any:
     """The constraints or the penalty with the Parameter made constant, so that each fit keeps its own."""
-    constant, built = {id(parameter): cp.Constant(np.full(parameter.shape, value))}, function(w)
-    return (
-        [item.tree_copy(constant) for item in built] if isinstance(built, list) else built.tree_copy(constant)
-    )
+    from cvxagg.geometry.own_code import call
+
+    constant, context = {id(parameter): cp.Constant(np.full(parameter.shape, value))}, w.context  # type: ignore[attr-defined]
+    built = function._bound(context)(w) if isinstance(function, ConvexSet) else call(function, w, context)
+    return [item.tree_copy(constant) for item in built]
 
 
 def follow(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from cvxagg.routes.certificate import Solution, certify, newton_duals
 from cvxagg.routes.conic import solve_conic
 from cvxagg.routes.existence import refuse_constant_edge
 from cvxagg.routes.hessian import quadratic, read_hessian
+from cvxagg.routes.intercept import as_column, solve_as_column
 from cvxagg.routes.nonsmooth import solve_kinked
 from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Program
@@ -42,6 +44,8 @@ def solve(
         raise ValueError(f"tol must be between 0 and 1, not {tol!r}")
     if method == "newton" and not program.smooth:
         raise ValueError(f'{program.loss.name} has no derivatives, so it needs method="conic"')
+    if program.region.lifted is not None:
+        return solve_as_column(program, partial(solve, method=method, solver=solver, tol=tol), trace, warm)
     refuse_constant_edge(program)
     try:
         with single_blas(), np.errstate(all="ignore"):
@@ -75,6 +79,8 @@ def _solve(
 
 def lower_bound(program: Program, w: Array, intercept: float) -> float:
     """What the certificate proves of the optimum from these weights, with one Newton step's dual point."""
+    if program.region.lifted is not None:
+        return lower_bound(as_column(program), np.append(w, intercept), 0.0)
     if not program.smooth or program.rows.implicit:
         return 0.0 if program.loss.nonnegative and program.region.penalty is None else -np.inf
     with single_blas(), np.errstate(all="ignore"):

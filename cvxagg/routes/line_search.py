@@ -101,5 +101,5 @@ def short_step(program: Program, point: Point, way: Direction, order: Order) -> 
             break
     if not low[1] < point.objective:
         return None
-    trial = at(low[0], order, None)
+    trial = at(low[0], order, point.penalty + low[0] * rise if program.region.implicit_penalty else None)
     return (trial, low[0]) if trial.objective < point.objective else None

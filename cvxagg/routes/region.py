@@ -5,32 +5,38 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from cvxagg.errors import ConvergenceError, InfeasibleError
-from cvxagg.geometry.base import ConvexSet, Projectable, Supported, checked_constraints
+from cvxagg.errors import InfeasibleError
+from cvxagg.geometry.base import ConvexSet, FreeTail, Projectable, Supported, checked, is_integer, on_first
+from cvxagg.geometry.context import Context
+from cvxagg.geometry.extremes import maximisers
+from cvxagg.geometry.leaks import refuse_leak
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.geometry.recognise import Description, UnstructuredError, many_rows, read_terms
 from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.routes import settings
-from cvxagg.solvers.backends import Answer, Solver
+from cvxagg.routes.questions import Compiled
+from cvxagg.solvers.backends import Answer
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem
-from cvxagg.solvers.scaling import scale
 
-Penalty = Callable[["cp.Variable"], "cp.Expression"]
-_PROBES = 4  # Points at which a user's closed forms are compared with their constraints,
-_AGREES = 1e-4  # to this accuracy, since a solver projects on to a curved set to about five digits.
+Penalty = Callable[..., Any]
+_BATCHED = 50  # Weights. With more, a set's own formula for one direction beats sorting many at once.
+_LARGEST_POWER = 30  # A p-norm with a larger p can underflow where cvxpy evaluates it.
 
 
 @dataclass(frozen=True)
 class Symbols:
-    """The set and the penalty in cvxpy. The constraints in `lazy` are also given as rows of Aw ≤ b."""
+    """The set and the penalty in cvxpy. The constraints in `lazy` are also given as rows of Aw ≤ b.
+
+    The constraints include any that come with the penalty.
+    """
 
     w: cp.Variable
     constraints: list[cp.Constraint]
@@ -62,23 +68,40 @@ class Region:
         stacked = isinstance(structure := self.structure, Polyhedral) and structure.stacked
         return self.with_structure(structure.take(which)) if stacked else self  # type: ignore[union-attr]
 
+    @property
+    def context(self) -> Context:
+        return self.constraint.parts()[0]._context
+
+    @property
+    def reads_data(self) -> bool:
+        """Whether the set or the penalty was built on the rows, and so holds for no others."""
+        return self.context.table is not None and self.context.table.was_read
+
     def in_cvxpy(self, w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
         """The constraints on w and the penalty, both checked."""
-        return checked_constraints(self.constraint, w), self._penalty_in_cvxpy(w)
+        return self._checked(self.constraint(w), w)
 
-    def _penalty_in_cvxpy(self, w: cp.Variable) -> Any:
-        if self.penalty is None:
-            return 0
-        if not callable(self.penalty):
+    def _checked(self, constraints: list[Any], w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
+        """With the penalty, whose function may return constraints on its own variables beside its value."""
+        from cvxagg.geometry import own_code
+
+        if self.penalty is not None and not callable(self.penalty):
             raise ValueError("penalty must be a function of w, such as lambda w: 0.1 * cp.norm1(w)")
-        penalty = cp.Expression.cast_to_const(self.penalty(w))
-        if not penalty.is_scalar() or not penalty.is_convex():
+        stated = [] if self.penalty is None else own_code.call(self.penalty, w, self.context)
+        stated, count = own_code.with_distinct_ids([*constraints, *stated], w), len(constraints)
+        constraints, own = checked(stated[:count]), stated[count:]
+        if self.penalty is None:
+            return constraints, 0
+        values = [item for item in own if not isinstance(item, cp.Constraint)]
+        if len(values) != 1 or values[0] is None:
+            raise ValueError("a penalty must return one convex scalar, which constraints may follow")
+        penalty = cp.Expression.cast_to_const(values[0])
+        if not penalty.is_scalar() or not penalty.is_convex() or any(map(is_integer, penalty.variables())):
             raise ValueError(f"the penalty {str(penalty)[:200]} is not a convex scalar by the DCP rules")
         if any(parameter.value is None for parameter in penalty.parameters()):
             raise ValueError(f"the penalty {str(penalty)[:200]} has a parameter with no value")
-        if any(variable is not w for variable in penalty.variables()):
-            raise ValueError("the penalty may use no variable but w; put auxiliary variables in the set")
-        return cp.sum(penalty) if penalty.shape else penalty
+        own = checked([item for item in own if isinstance(item, cp.Constraint)], "penalty")
+        return constraints + own, cp.sum(penalty) if penalty.shape else penalty
 
     @cached_property
     def symbols(self) -> Symbols:
@@ -93,23 +116,25 @@ class Region:
     @cached_property
     def _description(self) -> Description | None:
         description = Description.free(self.size)
-        if not all(part._describe(description) for part in self.constraint.parts()):
-            description = Description.free(self.size)
-            if self.symbols.lazy:
+        described = all(part._describe(description) for part in self.constraint.parts())
+        if described and self.penalty is None:
+            return description
+        with CVXPY_LOCK:
+            if described:
+                w = cp.Variable(self.size, name="w")
+                constraints, penalty = self._checked([], w)
+            elif self.symbols.lazy:
                 return None
-            try:
-                for item in self.symbols.constraints:
-                    description.read_constraint(item, self.symbols.w)
-            except UnstructuredError:
-                return None
-        if self.penalty is not None:
-            with CVXPY_LOCK:
-                w = self.symbols.w if "symbols" in vars(self) else cp.Variable(self.size, name="w")
-                penalty = self.symbols.penalty if "symbols" in vars(self) else self._penalty_in_cvxpy(w)
-            try:
+            else:
+                description, symbols = Description.free(self.size), self.symbols
+                w, constraints, penalty = symbols.w, symbols.constraints, symbols.penalty
+        try:
+            for item in constraints:
+                description.read_constraint(item, w)
+            if self.penalty is not None:
                 description.penalty = read_terms(penalty, w)
-            except UnstructuredError:
-                return None
+        except UnstructuredError:
+            return None
         return description
 
     @cached_property
@@ -133,34 +158,35 @@ class Region:
         if self._description is None:
             self.symbols  # noqa: B018 (building them checks them)
         for part in self.constraint.parts():
-            if not type(part).__module__.startswith("cvxagg."):
-                Region(part, None, self.size)._refuse_false_closed_forms()
+            if part._is_own_code and isinstance(part, Supported | Projectable):
+                Region(part, None, self.size).compiled.refuse_false_closed_forms()
 
-    def _refuse_false_closed_forms(self) -> None:
-        shape, wrong = self.constraint, None
-        if not isinstance(shape, Supported | Projectable):
-            return
-        centre = self._solve_nearest(np.zeros(self.size))
-        unit = self.reach if self.reach < np.inf else 1 + np.abs(centre).max()
-        for z in np.random.default_rng(0).normal(size=(_PROBES, self.size)):
-            point = centre + 2 * unit * z
-            if isinstance(shape, Supported) and (claimed := shape.support(z)) != (
-                solved := self._solve_support(z)
-            ):
-                wrong = wrong if abs(claimed - solved) <= _AGREES * unit * np.abs(z).sum() else "support"
-            if isinstance(shape, Projectable):
-                error = np.abs(shape.project(point.copy()) - self._solve_nearest(point)).max()
-                wrong = wrong if error <= _AGREES * np.abs(point).max() else "project"
-        if wrong:
-            raise ValueError(
-                f"{type(shape).__name__}.{wrong} contradicts the set's constraints: correct or remove it"
-            )
+    def refuse_leak(self, F: Any, y: Array, fewest: int) -> None:
+        """Refuse constants with at least `fewest` rows, which include those of y or F."""
+        if self.penalty is not None or "symbols" in vars(self):
+            from cvxagg.geometry.own_code import nodes
+
+            parts = nodes([*self.symbols.constraints, self.symbols.penalty])
+            refuse_leak((c.value for c in parts if isinstance(c, cp.Constant | cp.Parameter)), F, y, fewest)
+
+    @cached_property
+    def lifted(self) -> Region | None:
+        """If the set or the penalty involves the intercept: the same region, with that as a last weight."""
+        table = self.context.table
+        if table is None or not (table.has_intercept and table.was_read) or self.restricted:
+            return None
+        parts = [*self.symbols.constraints, cp.Expression.cast_to_const(self.symbols.penalty)]
+        if not any(variable is table.intercept for part in parts for variable in part.variables()):
+            return None
+        shape = FreeTail(self.constraint, self.size)._bound(Context(self.context.names, table.with_ones()))
+        return Region(shape, self.penalty and partial(on_first, self.size, self.penalty), self.size + 1)
 
     @cached_property
     def relaxed_form(self) -> ConeProgram:
         """The penalty and the set less its lazy rows, as a cone program whose first variables are w."""
         symbols = self.symbols
-        return compile_problem(cp.Problem(cp.Minimize(symbols.penalty), symbols.eager), [symbols.w])
+        first = [symbols.w, self.context.table.intercept] if self.lifted else [symbols.w]  # type: ignore[union-attr]
+        return compile_problem(cp.Problem(cp.Minimize(symbols.penalty), symbols.eager), first)  # type: ignore[arg-type]
 
     @property
     def lazy_rows(self) -> list[tuple[Array, Array]]:
@@ -176,6 +202,8 @@ class Region:
 
     def checksum(self) -> int:
         """Of the set and the penalty. A user's code can give another answer later."""
+        if self.lifted is not None:
+            return self.lifted.checksum()
         if (description := self._description) is not None:
             terms = [description.penalty, *(limit for limit, _ in description.limits)]
             numbers = [description.lower, description.upper, *(part for t in terms for part in t.numbers())]
@@ -185,6 +213,31 @@ class Region:
             numbers += [limits for _, limits in self.lazy_rows]
         return zlib.crc32(np.concatenate(numbers, axis=None).tobytes())
 
+    @cached_property
+    def implicit_penalty(self) -> bool:
+        """Whether the penalty is a minimum over variables of its own, or else has to be left to a solver."""
+        if self.penalty is None or self.structure is not None:
+            return False
+        from cvxagg.geometry.own_code import nodes
+
+        return any(
+            (isinstance(node, cp.Variable) and node is not self.symbols.w)
+            or (isinstance(node, cp.Pnorm) and node.p > _LARGEST_POWER)
+            or type(node).__module__.startswith("cvxpy.transforms")
+            for node in nodes([self.symbols.penalty])
+        )
+
+    @cached_property
+    def _penalty_form(self) -> Compiled:
+        """The penalty, with the constraints that limit its variables, whether directly or through others."""
+        w, penalty, rest = self.symbols.w, self.symbols.penalty, self.symbols.eager
+        tied, kept = {v.id for v in penalty.variables()} - {w.id}, []
+        while new := [item for item in rest if not tied.isdisjoint(v.id for v in item.variables())]:
+            kept, rest = kept + new, [item for item in rest if not any(item is other for other in new)]
+            tied |= {v.id for item in new for v in item.variables()} - {w.id}
+        form = compile_problem(cp.Problem(cp.Minimize(penalty), kept), [w])
+        return Compiled(self.constraint, form, self.size)
+
     def penalty_at(self, w: Array) -> float:
         """π(w), which is infinite outside the penalty's domain."""
         if self.penalty is None:
@@ -192,6 +245,8 @@ class Region:
         if self.structure is not None:
             tied = 0.0 if self.quadratic is None else np.vecdot(w @ self.quadratic, w) / 2
             return self.structure.value(w) + tied
+        if self.implicit_penalty:
+            return self._penalty_form.least_at(w)
         with CVXPY_LOCK, np.errstate(all="ignore"):
             self.symbols.w.value = w
             value = float(self.symbols.penalty.value)
@@ -205,73 +260,56 @@ class Region:
         lower, upper = self.relaxed_form.bounds
         return lower[: self.size], upper[: self.size]
 
-    def lowest(self, direction: Array, accuracy: float, *, quadratic: bool = False) -> Answer:
-        """Minimise direction·w over the set, plus the quadratic part of the penalty if asked."""
-        form = self.form
-        P = form.P / abs(form.P).max() if quadratic and form.P is not None else None
-        program = replace(form, P=P, c=np.append(direction, np.zeros(len(form.c) - self.size)))
-        for unit in (1.0,) if quadratic else (np.abs(form.b).max(initial=0) or 1.0, 1.0):
-            answer = scale(program, np.full(self.size, unit)).solve(Solver(), accuracy)
-            if answer.status in ("solved", "unbounded"):
-                break
-        if answer.status == "infeasible":
-            raise InfeasibleError(f"no weights satisfy all the constraints of {self.constraint}")
-        return answer
+    @cached_property
+    def compiled(self) -> Compiled:
+        return Compiled(self.constraint, self.form, self.size)
+
+    def lowest(self, direction: Array, accuracy: float) -> Answer:
+        """A solver's answer to minimising direction·w over the set."""
+        return self.compiled.lowest(direction, accuracy)
 
     def refuse_if_empty(self) -> None:
         if self.structure is None:
-            self.lowest(np.zeros(self.size), settings.FEASIBLE)
-
-    def _extent(self, *, quadratic: bool) -> float:
-        # An unbounded convex set holds a ray, and a direction with no pattern is not orthogonal to it.
-        probe, extent = np.sin(np.arange(1.0, self.size + 1) ** 2), 0.0
-        for direction in probe, -probe:
-            answer = self.lowest(direction, settings.ROUGH_ACCURACY, quadratic=quadratic)
-            if "solved" not in answer.status:
-                return np.inf
-            extent = max(extent, np.abs(answer.x[: self.size]).max())
-        return extent
+            self.compiled.refuse_if_empty()
 
     @cached_property
     def reach(self) -> float:
         """Roughly how large a weight in the set can be: infinite just when the set is unbounded."""
         known = float(np.abs(self.box).max())
         budgeted = self.structure is None or self._description is None or self._description.limits
-        return (self._extent(quadratic=False) if known == np.inf and budgeted else known) or 1.0
+        return (self.compiled.extent() if known == np.inf and budgeted else known) or 1.0
 
     @cached_property
     def coercive(self) -> bool:
         """Whether the set is bounded, or the penalty is known to close its open sides."""
         if self.structure is not None and self.quadratic is None:
             return self.structure.coercive
-        return self.reach < np.inf or (self.form.P is not None and self._extent(quadratic=True) < np.inf)
+        return self.reach < np.inf or (
+            self.form.P is not None and self.compiled.extent(quadratic=True) < np.inf
+        )
 
     def support(self, z: Array) -> float:
         """The largest z·w over the set."""
-        return (
-            self.constraint.support(z) if isinstance(self.constraint, Supported) else self._solve_support(z)
-        )
+        return float(self.supports(z[None])[0])
 
-    def _solve_support(self, z: Array) -> float:
-        answer = self.lowest(-z, settings.FEASIBLE)
-        return float(z @ answer.x[: self.size]) if "solved" in answer.status else np.inf
+    def supports(self, Z: Array) -> Array:
+        """For each row z, the largest z·w over the set."""
+        shape = None if self.restricted else self.constraint
+        own = isinstance(shape, Supported) and (shape._is_own_code or not len(Z) > self.size <= _BATCHED)
+        if not own and (points := maximisers(self.structure, Z)) is not None:
+            return np.einsum("ij,ij->i", points, Z)
+        return (
+            np.array([shape.support(z) for z in Z])
+            if isinstance(shape, Supported)
+            else self.compiled.supports(Z)
+        )
 
     def nearest(self, w: Array) -> Array:
         """The point of the set nearest to w."""
         if self.structure is not None:
             return self.structure.prox(w, 0.0)[0]
         closed = isinstance(self.constraint, Projectable) and not self.restricted
-        return self.constraint.project(w) if closed else self._solve_nearest(w)  # type: ignore[attr-defined]
-
-    def _solve_nearest(self, w: Array) -> Array:
-        # The norm, not its square, so that the solver's accuracy is that of the distance.
-        scaled = scale(self.form.distance_to(w), np.full(self.size, np.abs(w).max() or 1.0))
-        for accuracy, conservative in (1e-11, False), (1e-11, True), (1e-8, True):
-            answer = scaled.solve(Solver(), accuracy, conservative=conservative)
-            if "solved" in answer.status:
-                return answer.x[: self.size]
-        self.refuse_if_empty()
-        raise ConvergenceError(f"Clarabel could not project on to {self.constraint}: {answer.native_status}")
+        return self.constraint.project(w) if closed else self.compiled.nearest(w)  # type: ignore[attr-defined]
 
     def violation(self, w: Array) -> float:
         """The largest change in a weight on the way to the nearest point of the set."""
@@ -291,6 +329,7 @@ class Restriction(Region):
             raise InfeasibleError(f"no weights on these columns satisfy {self.constraint}")
         quadratic = None if matrix is None else matrix[np.ix_(chosen, chosen)]
         vars(self).update(structure=structure, quadratic=quadratic, _description=None)
+        self.implicit_penalty = whole.implicit_penalty
 
     @cached_property
     def relaxed_form(self) -> ConeProgram:

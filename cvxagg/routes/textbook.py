@@ -63,7 +63,8 @@ def textbook(program: Program) -> tuple[cp.Problem, cp.Variable]:
         w = cp.Variable(program.region.size, name="w")
         theta = _times(rows.F, w)
         if program.intercept:
-            theta += cp.Variable(name="intercept")
+            table = program.region.context.table
+            theta += table.intercept if table else cp.Variable(name="intercept")
         if rows.offset is not None:
             theta += rows.offset
         objective = _mean(program, rows, program.loss.expression(theta, rows.y))

@@ -31,7 +31,7 @@ class Extent:
 
     def supports(self, directions: Array) -> Array:
         """For each row z, the largest z·w over the set."""
-        return np.array([self._region.support(z) for z in directions])
+        return self._region.supports(directions)
 
     @cached_property
     def _stated(self) -> tuple[Array, dict[float, float]]:
@@ -45,7 +45,7 @@ class Extent:
             w = cp.Variable(self.size)
             for part in self.constraint.parts():
                 with suppress(NotImplementedError, ValueError):
-                    stated += part.constraints(w)
+                    stated += part(w)
         for left, right in (item.args for item in stated if isinstance(item, Inequality)):
             gamma = left.p if isinstance(left, Pnorm) else {cp.norm1: 1, cp.norm_inf: np.inf}.get(type(left))
             if gamma and left.args[0] is w and right.is_constant():

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cvxagg.geometry import SetLike, as_set
+from cvxagg.geometry import SetLike
+from cvxagg.geometry.base import without_rows
 from cvxagg.inputs import as_new_table, refuse_misaligned
 from cvxagg.losses import Bernoulli, Gaussian
 from cvxagg.theory.constants import Constants, whitener
@@ -128,7 +129,7 @@ def read_problem(
         raise ValueError(f"in random design {stray[0]} is for the rows of population=, so pass that too")
     n, extent = (
         require_count(len(sample.F) if n is None else n, "n"),
-        Extent(as_set(constraint), table.shape[1]),
+        Extent(without_rows(constraint, names), table.shape[1]),
     )
     c = Constants(sample, rows, n, extent, design, delta, given)
     _refuse_contradicted(c)

@@ -132,14 +132,14 @@ def compare(
     if model.data.population is not None:
         options |= {"design": "known", "population": model.data.population.ready().F}
     bounds = []
-    for shape, fit in track(zip(shapes, fits, strict=True), "Bounding", len(shapes)):
-        if extras or fit is None or model.family.vector:
-            reason = f"no bound covers {' or '.join(extras) or 'this problem'}"
+    for fit in track(fits, "Bounding", len(shapes)):
+        on_data = ["a set that takes data"] * bool(fit and fit.model and fit.model._region.reads_data)
+        if extras or on_data or fit is None or model.family.vector:
+            reason = f"no bound covers {' or '.join(extras + on_data) or 'this problem'}"
             bounds.append(Bound("Excess KL", (Candidate("all", np.inf, "", reason),), {}))
         else:
-            bounds.append(
-                bound(model.data.rows.ready().F, model.family, shape, **options | dict(bound_options or {}))
-            )
+            table, given = model.data.rows.ready().F, options | dict(bound_options or {})
+            bounds.append(bound(table, model.family, fit.constraint, **given))  # type: ignore[arg-type]
     notes.append(
         "A bound is on the excess KL over the best weights in the same set, so a small set has a small bound "
         "however badly it fits. It assumes a dictionary that did not see y."

@@ -1,6 +1,6 @@
 """Questions that any set can answer: in closed form if it has one, and otherwise through a solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,25 +8,33 @@ from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry import SetLike, as_set
-from cvxagg.inputs import Array, as_floats, refuse_non_finite
+from cvxagg.geometry.base import without_rows
+from cvxagg.inputs import Array, as_floats, column_names, refuse_non_finite
+from cvxagg.model import Model
 from cvxagg.routes.region import Region
 from cvxagg.theory.truth import require_count
 
 
-def region_of(constraint: SetLike, size: int) -> Region:
-    return Region(as_set(constraint), None, require_count(size, "size"))
+def region_of(constraint: SetLike, columns: Any) -> Region:
+    """`columns` is their number, their names, or a model, whose rows a set may then read."""
+    if isinstance(columns, Model):
+        return Region(as_set(constraint)._bound(columns._current_region().context), None, columns.shape[1])
+    if np.ndim(columns):
+        return Region(without_rows(constraint, tuple(map(str, columns))), None, len(columns))
+    return Region(as_set(constraint), None, require_count(columns, "size"))
 
 
-def _each(constraint: SetLike, points: ArrayLike, what: str, ask: Callable[[Region, Array], Any]) -> Any:
+def _each(constraint: SetLike, points: Any, what: str, ask: Callable[[Region, Array], Any]) -> Any:
     """The answer for one vector, or an array of them for a table. The set is compiled once."""
-    points = as_floats(points, what)
+    names = tuple(points.index) if hasattr(points, "iloc") and points.ndim == 1 else column_names(points)
+    points = as_floats(np.transpose(list(points.values())) if isinstance(points, Mapping) else points, what)
     if points.ndim not in (1, 2) or not points.size:
         raise ValueError(
             f"{what} must be a vector, or a table with a vector in each row, not shape {points.shape}"
         )
     refuse_non_finite(points, what)
-    region = region_of(constraint, points.shape[-1])
-    return ask(region, points) if points.ndim == 1 else np.array([ask(region, point) for point in points])
+    answers = ask(region_of(constraint, names or points.shape[-1]), np.atleast_2d(points))
+    return np.array(answers) if points.ndim == 2 else answers[0]
 
 
 def contains(constraint: SetLike, w: ArrayLike, tol: float = 1e-7) -> Any:
@@ -51,7 +59,7 @@ def contains(constraint: SetLike, w: ArrayLike, tol: float = 1e-7) -> Any:
             return False
         return bool(distance <= tol * (np.abs(point).max() or min(region.reach, 1.0)))
 
-    return _each(constraint, w, "w", ask)
+    return _each(constraint, w, "w", lambda region, table: [ask(region, point) for point in table])
 
 
 def project(constraint: SetLike, w: ArrayLike) -> Array:
@@ -71,7 +79,7 @@ def project(constraint: SetLike, w: ArrayLike) -> Array:
     InfeasibleError
         If the set is empty.
     """
-    return _each(constraint, w, "w", lambda region, point: region.nearest(point).copy())
+    return _each(constraint, w, "w", lambda region, table: [region.nearest(point).copy() for point in table])
 
 
 def support(constraint: SetLike, z: ArrayLike) -> Any:
@@ -86,16 +94,16 @@ def support(constraint: SetLike, z: ArrayLike) -> Any:
     -------
     float or array of shape (count,)
     """
-    return _each(constraint, z, "z", Region.support)
+    return _each(constraint, z, "z", lambda region, table: region.supports(table).tolist())
 
 
-def is_bounded(constraint: SetLike, size: int) -> bool:
+def is_bounded(constraint: SetLike, size: Any) -> bool:
     """Whether the set is bounded when there are `size` weights.
 
     Parameters
     ----------
     constraint : ConvexSet or function
-    size : int
+    size : int, list of names, or Model
 
     Returns
     -------

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from cvxagg import ConvergenceError
-from cvxagg.cli.choices import make_family, make_set
+from cvxagg.cli.choices import make_family, make_set, set_files
 from cvxagg.cli.files.labels import one_spelling, responses
 from cvxagg.cli.files.sheet import TRUTHS, Column, GapError, Sheet
 from cvxagg.cli.options import Reading, Roles
@@ -117,10 +117,12 @@ def read_problem(files: Sequence[Path], roles: Roles, reading: Reading, **settin
     if type(family) is Bernoulli and y is not None and np.any((y > 0) & (y < 1)):
         settings["responses"] = "means"
     settings["missing"] = roles.missing
+    if set_files(roles.sets):  # A function may read any of the file's columns, as `data.rows`.
+        settings["rows"] = {c.name: c.values if c.holds_numbers else c.text.to_numpy() for c in sheet.columns}
     return Problem(
         rows,
         make_family(roles.family or "gaussian", rows.trials),
-        make_set(roles.sets, tuple(dictionary.models or dictionary.columns)),
+        make_set(roles.sets),
         {name: value for name, value in settings.items() if value is not None},
         dictionary,
         roles,

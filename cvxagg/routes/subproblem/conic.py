@@ -137,7 +137,7 @@ class ConicSubproblem:
 
     def _penalty(self, w: Array, form: ConeProgram, x: Array) -> float:
         # A rounding error outside its domain, the penalty has no value. The solver's epigraph still has.
-        value = self.region.penalty_at(w)
+        value = np.inf if self.region.implicit_penalty else self.region.penalty_at(w)
         return value if value < np.inf else form.objective(x)
 
     def _answers(

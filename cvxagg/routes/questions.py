@@ -1,0 +1,116 @@
+"""A solver's answers about a set that has no formulas: how far it reaches, and which point is nearest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cvxagg.errors import ConvergenceError, InfeasibleError
+from cvxagg.geometry.base import ConvexSet, Projectable, Supported
+from cvxagg.inputs import Array
+from cvxagg.routes import settings
+from cvxagg.solvers.backends import Answer, Solver
+from cvxagg.solvers.cones import ConeProgram
+from cvxagg.solvers.scaling import scale, sizes
+
+_PROBES = 4  # Points at which a user's closed forms are compared with their constraints,
+_AGREES = 1e-4  # to this accuracy, since a solver projects on to a curved set to about five digits.
+
+
+def rays(size: int) -> Array:
+    """Two opposite directions with no pattern. An unbounded set holds a ray, which is not across them."""
+    return np.outer([1, -1], np.sin(np.arange(1.0, size + 1) ** 2))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The set `shape` as a cone program, whose first `size` variables are the weights."""
+
+    shape: ConvexSet
+    form: ConeProgram
+    size: int
+
+    def lowest(self, direction: Array, accuracy: float, *, quadratic: bool = False) -> Answer:
+        """Minimise direction·w over the set, plus the quadratic part of the penalty if asked."""
+        form = self.form
+        P = form.P / abs(form.P).max() if quadratic and form.P is not None else None
+        program = replace(form, P=P, c=np.append(direction, np.zeros(len(form.c) - self.size)))
+        for unit in (1.0,) if quadratic else (self._unit, 1.0):
+            answer = scale(program, np.full(self.size, unit)).solve(Solver(), accuracy)
+            if answer.status in ("solved", "unbounded"):
+                break
+        if answer.status == "infeasible":
+            raise InfeasibleError(f"no weights satisfy all the constraints of {self.shape}")
+        return answer
+
+    @cached_property
+    def _unit(self) -> float:
+        return np.abs(self.form.b).max(initial=0) or 1.0
+
+    def refuse_if_empty(self) -> None:
+        self.lowest(np.zeros(self.size), settings.FEASIBLE)
+
+    def extent(self, *, quadratic: bool = False) -> float:
+        """Roughly the largest weight in the set, or in a sublevel set of the `quadratic` penalty."""
+        extent = 0.0
+        for direction in rays(self.size):
+            answer = self.lowest(direction, settings.ROUGH_ACCURACY, quadratic=quadratic)
+            if "solved" not in answer.status:
+                return np.inf
+            extent = max(extent, np.abs(answer.x[: self.size]).max())
+        return extent
+
+    def supports(self, Z: Array) -> Array:
+        """For each row z, the largest z·w. The program is scaled once, and only its costs change."""
+        program = scale(replace(self.form, P=None), np.full(self.size, self._unit)).program
+        costs, found = np.zeros((len(Z), len(program.c))), np.empty(len(Z))
+        costs[:, : self.size] = -Z / np.maximum(np.abs(Z).max(axis=1, keepdims=True), settings.TINY)
+        for k, z in enumerate(Z):
+            answer, unit = Solver().run(replace(program, c=costs[k]), settings.FEASIBLE), self._unit
+            if answer.status not in ("solved", "unbounded"):
+                answer, unit = self.lowest(-z, settings.FEASIBLE), 1.0
+            found[k] = unit * z @ answer.x[: self.size] if "solved" in answer.status else np.inf
+        return found
+
+    def nearest(self, w: Array) -> Array:
+        # The norm, not its square, so that the solver's accuracy is that of the distance.
+        scaled = scale(self.form.distance_to(w), np.full(self.size, np.abs(w).max() or 1.0))
+        for accuracy, conservative in (1e-11, False), (1e-11, True), (1e-8, True):
+            answer = scaled.solve(Solver(), accuracy, conservative=conservative)
+            if "solved" in answer.status:
+                return answer.x[: self.size]
+        self.refuse_if_empty()
+        raise ConvergenceError(f"Clarabel could not project on to {self.shape}: {answer.native_status}")
+
+    def least_at(self, w: Array) -> float:
+        """The least objective over the other variables, with the weights fixed."""
+        form, fixed = self.form, np.append(w, np.zeros(len(self.form.c) - self.size))
+        about = replace(form, c=form.c + (0 if form.P is None else form.P @ fixed), b=form.b - form.A @ fixed)
+        rest = about.columns(np.arange(self.size, len(fixed)))
+        leading = sizes(form, np.full(self.size, np.abs(w).max() or 1.0))[0][self.size :]
+        for accuracy, conservative in (settings.SOLVER_ACCURACY, False), (settings.FEASIBLE, True):
+            answer = scale(rest, leading).solve(Solver(), accuracy, conservative=conservative)
+            if answer.status == "unbounded":
+                raise ValueError("the penalty has no minimum over its own variables")
+            if "solved" in answer.status:
+                return form.objective(np.append(w, answer.x))
+        return np.inf
+
+    def refuse_false_closed_forms(self) -> None:
+        shape, wrong = self.shape, None
+        centre, reach = self.nearest(np.zeros(self.size)), self.extent()
+        unit = (reach or 1.0) if reach < np.inf else 1 + np.abs(centre).max()
+        Z = np.random.default_rng(0).normal(size=(_PROBES, self.size))
+        for z, solved in zip(Z, self.supports(Z), strict=True):
+            point = centre + 2 * unit * z
+            if isinstance(shape, Supported) and (claimed := shape.support(z)) != solved:
+                wrong = wrong if abs(claimed - solved) <= _AGREES * unit * np.abs(z).sum() else "support"
+            if isinstance(shape, Projectable):
+                error = np.abs(shape.project(point.copy()) - self.nearest(point)).max()
+                wrong = wrong if error <= _AGREES * np.abs(point).max() else "project"
+        if wrong:
+            raise ValueError(
+                f"{type(shape).__name__}.{wrong} contradicts the set's constraints: correct or remove it"
+            )
