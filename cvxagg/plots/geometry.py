@@ -1,36 +1,45 @@
 """Pictures of a set, and of sets compared."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cvxagg.plots.style import ACCENT, MAIN, MUTED, axes, literal, panels
+from cvxagg.plots.style import ACCENT, COLORS, MAIN, MUTED, axes, legend_below, literal, panels
 
 
 def plot_slice(picture: Any, ax: Axes | None = None) -> Axes:
-    ax, labels = axes(ax, 4.8, 4.4), literal(picture.labels)
+    ax, labels, spans = axes(ax, 4.8, 4.8), literal(picture.labels), np.ptp(picture.window, axis=0)
     ax.fill(*picture.outline.T, facecolor=(MAIN, 0.22), edgecolor=MAIN, linewidth=1.8, label="the set")
+    if np.all(np.ptp(picture.outline, axis=0) < 0.02 * spans):
+        ax.plot(*picture.outline[0], "o", color=MAIN, alpha=0.5, markersize=20)
+        ax.annotate("a single point", picture.outline[0], (0, 14), textcoords="offset points", ha="center")
     if picture.objective is not None:
         _contours(ax, *picture.objective)
+    for (label, path), color in zip(picture.iterates.items(), cycle(COLORS[2:]), strict=False):
+        ax.plot(*path.T, "o-", color=color, markersize=3.5, linewidth=1.1, label=literal([label])[0])
     if picture.optimum is not None:
         ax.plot(*picture.optimum, "*", color=ACCENT, markersize=14, markeredgecolor="white", label="optimum")
-        ax.legend(loc="upper left", fontsize="small", framealpha=0.9)
     if picture.corners is None:
         ax.set(xlabel=labels[0], ylabel=labels[1])
     else:
         ax.fill(*picture.corners.T, fill=False, edgecolor="black", linewidth=0.7, linestyle=":")
-        for corner, label, shift in zip(picture.corners, labels, (-14, -14, 7), strict=True):
-            ax.annotate(label, corner, (0, shift), textcoords="offset points", ha="center")
+        for corner, label, shift in zip(picture.corners, labels, (-16, -16, 9), strict=True):
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            ax.annotate(label, corner, (0, shift), textcoords="offset points", ha="center", bbox=backing)
         ax.set_axis_off()
-    ax.set(xlim=picture.window[:, 0], ylim=picture.window[:, 1], aspect="equal")
-    ax.set_title(literal([picture.title])[0], fontsize="medium")
+    if picture.optimum is not None or picture.iterates:
+        legend_below(ax)
+    aspect = "equal" if spans.max() < 4 * spans.min() else spans[0] / spans[1]
+    ax.set(xlim=picture.window[:, 0], ylim=picture.window[:, 1], aspect=aspect)
+    ax.set_title("\n".join(literal(picture.title.splitlines())), fontsize="medium")
     return ax
 
 
 def _contours(ax: Axes, x: np.ndarray, y: np.ndarray, rise: np.ndarray) -> None:
-    """The dark contour is at the optimum's level, so it touches the set there."""
+    """The orange contour is at the optimum's level. It touches the set there, unless that is inside."""
     rise = np.ma.masked_invalid(rise)
     if rise.count() < 4 or not rise.max() > rise.min():
         return

@@ -1,23 +1,30 @@
-"""Cut a set with a plane, and find the outline of the cut."""
+"""Draw a plane slice of a set, with a fit's objective, optimum and iterates."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.interpolate import RectBivariateSpline
 
+from cvxagg.duality.conditions import program_of
 from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError
-from cvxagg.inputs import Array, as_vector, listed
+from cvxagg.inputs import Array, as_floats, as_vector, listed
 from cvxagg.model import Fit, Model
+from cvxagg.routes.program import Program
 from cvxagg.routes.region import Region
-from cvxagg.rows.passes import Order
+from cvxagg.rows.blocks import Rows
+from cvxagg.rows.passes import column_losses
+from cvxagg.workbench.planes import Cutter, Plane, planes_of
 from cvxagg.workbench.queries import region_of
 
-_CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])  # Where the three pure weights are drawn.
-_GRID, _COARSE_GRID = 61, 31  # Each point costs a pass over the rows.
+_GRID = 301  # Points along each side of the contours' grid: about one for each pixel.
+_LOSSES = 5e6  # Rows' losses that a picture may cost. A grid that would need more is filled in by a spline,
+_COARSEST = 31  # from at least this many points a side.
+_PENALTY_GRID = 61  # A penalty costs a call at each point.
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Slice:
     window: Array  # Its lower left and upper right corners.
     optimum: Array | None = None
     objective: tuple[Array, Array, Array] | None = None  # On a grid, above its value at the optimum.
+    iterates: Mapping[str, Array] = field(default_factory=dict)
 
 
 def draw(
@@ -39,9 +47,10 @@ def draw(
     *,
     columns: Sequence[int | str] | None = None,
     through: ArrayLike | None = None,
+    iterates: bool | Mapping[str, ArrayLike] = True,
     ax: Any = None,
 ) -> Any:
-    """Draw a plane slice of a set; for a fit, with the objective's contours and the optimum.
+    """Draw a plane slice of a set; for a fit, with the objective's contours, the iterates and the optimum.
 
     Parameters
     ----------
@@ -50,10 +59,12 @@ def draw(
         The number of weights, for a bare set. By default 3 if the set fixes their sum, and otherwise 2.
     columns : list of names or positions, optional
         Two columns give a plain slice. Three give the triangle in which they share their total weight.
-        By default, those with the most weight: three if the set fixes the sum of the weights.
+        By default, heavy columns whose slice has some area, or else an oblique slice.
     through : array of shape (M,), optional
         For a bare set, the point at which the other weights are held. By default the one nearest to zero.
         A fit is sliced through its optimum, with its intercept held too.
+    iterates : bool or dict
+        Whether to show the fit's own; or others, as ``{label: array of shape (steps, M)}``.
     ax : matplotlib Axes, optional
 
     Returns
@@ -62,16 +73,17 @@ def draw(
     """
     from cvxagg.plots.geometry import plot_slice
 
-    return plot_slice(cut(subject, size, columns, through), ax)
+    return plot_slice(cut(subject, size, columns, through, iterates), ax)
 
 
 def cut(
-    subject: Any, size: int | None = None, columns: Any = None, through: ArrayLike | None = None
+    subject: Any, size: Any = None, columns: Any = None, through: Any = None, iterates: Any = True
 ) -> Slice:
     subject = subject.solve() if isinstance(subject, Model) else subject
     fit = subject if isinstance(subject, Fit) else None
     if fit is None:
-        region = region_of(subject, size or (_size(subject) if through is None else np.size(through)))
+        size = _size(subject) if size is None and through is None else size
+        region = region_of(subject, np.size(through) if size is None else size)
         w = (
             region.nearest(np.zeros(region.size))
             if through is None
@@ -84,43 +96,28 @@ def cut(
     else:
         region, w = region_of(fit.constraint, len(fit.weights)), fit.weights
     names = list(fit.names) if fit and fit.names else [f"w[{j}]" for j in range(region.size)]
-    chosen = _choose(columns, names, w, region, by_weight=fit is not None)
-    origin, basis = w.copy(), np.zeros((region.size, 2))
-    origin[chosen] = 0
-    if len(chosen) == 2:
-        basis[chosen], point, corners = np.eye(2), w[chosen], np.zeros((1, 2))
-    else:
-        if abs(total := w[chosen].sum()) <= 1e-9 * np.abs(w).max(initial=1e-300):
-            raise ValueError("these three weights sum to zero, so they make no triangle: choose two columns")
-        shares = total * np.linalg.inv(np.vstack([_CORNERS.T, np.ones(3)]))
-        basis[chosen], origin[chosen] = shares[:, :2], shares[:, 2]
-        point, corners = w[chosen] @ _CORNERS / total, _CORNERS
-    unit = max(np.abs(region.form.b).max(initial=0), np.abs(w).max() if fit else 0) or 1.0
-    outline, window = _outline(region, origin, basis, np.vstack([corners, point]), unit)
-    picture = Slice(
-        short(region.constraint),
-        [names[j] for j in chosen],
-        corners if len(chosen) == 3 else None,
-        outline,
-        window,
-        point if fit else None,
-    )
-    if fit is None or fit.model is None:
+    own = region.reach if region.reach < np.inf else np.abs(region.form.b).max(initial=0)
+    cutter = Cutter(region, w, max(own, np.abs(w).max()) or 1.0)
+    choices = _choices(columns, names, w, region, by_weight=fit is not None)
+    planes = [plane for chosen in choices for plane in planes_of(chosen, w, names)]
+    try:
+        plane, window = cutter.first_visible(
+            planes if columns is not None or len(w) == 2 else [*planes, cutter.oblique()]
+        )
+    except InfeasibleError as error:
+        raise ValueError(str(error)) from None
+    title = short(region.constraint) + f"\n({plane.note})" * bool(plane.note)
+    paths = _paths(iterates, fit, plane)
+    picture = Slice(title, plane.labels, plane.corners, cutter.outline(plane, window), window, iterates=paths)
+    if fit is None:
         return picture
-    x, y = np.meshgrid(
-        *np.linspace(window[0], window[1], _GRID if fit.model.shape[0] <= 2000 else _COARSE_GRID).T
-    )
-    program = fit.model.program
-    values = [
-        program.evaluate(origin + basis @ u, fit.intercept, Order.VALUE).objective
-        for u in zip(x.flat, y.flat, strict=True)
-    ]
-    return replace(picture, objective=(x, y, np.reshape(values, x.shape) - fit.objective))
+    rise = None if fit.model is None else _objective(program_of(fit), fit, plane, window)
+    return replace(picture, optimum=plane.coordinates(w), objective=rise)
 
 
 def _fixes_sum(region: Region) -> bool:
     most, least = region.support(np.ones(region.size)), -region.support(-np.ones(region.size))
-    return most < np.inf and most - least < 1e-7 * abs(most)
+    return most < np.inf and most - least < 1e-7 * max(abs(most), min(region.reach, 1.0))
 
 
 def _size(constraint: Any) -> int:
@@ -138,52 +135,80 @@ def _size(constraint: Any) -> int:
     return 3 if 3 in accepted and _fixes_sum(accepted[3]) else min(accepted)
 
 
-def _choose(columns: Any, names: list[str], w: Array, region: Region, *, by_weight: bool) -> list[int]:
+def _choices(columns: Any, names: list[str], w: Array, region: Region, *, by_weight: bool) -> list[list[int]]:
+    """The user's columns. Or the heaviest, and then lighter ones, which are less likely to be at a cap."""
     if region.size < 2:
         raise ValueError("a picture needs at least two weights")
     if columns is None:
-        order = np.argsort(-np.abs(w), kind="stable") if by_weight else np.arange(len(w))
-        return sorted(order[: 3 if _fixes_sum(region) else 2].tolist())
+        order = (np.argsort(-np.abs(w), kind="stable") if by_weight else np.arange(len(w))).tolist()
+        count = 3 if len(w) > 2 and _fixes_sum(region) else 2
+        edge = min(max(np.count_nonzero(w) + 1, count), len(w))  # Just past the last weight in use.
+        mixes = (sorted(order[:heavy] + order[edge - count + heavy : edge]) for heavy in range(count, -1, -1))
+        return [list(chosen) for chosen in dict.fromkeys(map(tuple, mixes))]
     chosen = [names.index(column) if column in names else column for column in columns]
     if len(chosen) not in (2, 3) or len(set(chosen) & set(range(len(w)))) != len(chosen):
         raise ValueError(
             f"columns must be two or three of {listed(names)}, or their positions, not {columns!r}"
         )
-    return chosen
+    return [chosen]
 
 
-def _outline(region: Region, origin: Array, basis: Array, shown: Array, unit: float) -> tuple[Array, Array]:
-    """The corners of {u : origin + basis·u is in the set}, and a window on it and on the points `shown`."""
+def _paths(iterates: Any, fit: Fit | None, plane: Plane) -> dict[str, Array]:
+    if not isinstance(iterates, Mapping):
+        own = [w for event in fit.history if (w := event.weights) is not None] if fit and iterates else []
+        iterates = {"iterates": own} if len(own) > 1 else {}
+    paths = {}
+    for label, path in iterates.items():
+        if (weights := as_floats(path, "iterates")).shape[1:] != plane.origin.shape:
+            raise ValueError(
+                f"iterates[{label!r}] must have a row of {len(plane.origin)} weights for each step"
+            )
+        points = plane.coordinates(weights)
+        within = np.allclose(
+            plane.origin + points @ plane.basis.T, weights, atol=1e-3 * np.abs(weights).max()
+        )
+        paths[label if within else f"{label} (projected)"] = points
+    return paths
 
-    def in_plane(u: cp.Variable) -> list[cp.Constraint]:
-        w = cp.Variable(region.size)
-        return [w == origin + basis @ u, *region.constraint(w)]
 
-    plane = region_of(in_plane, 2)
-    try:
-        reach = np.array([[sign * plane.support(sign * axis) for axis in np.eye(2)] for sign in (-1, 1)])
-    except InfeasibleError:
-        raise ValueError("this plane misses the set: pass a point of the set as through=") from None
-    finite = np.where(np.isfinite(reach), reach, shown[-1])
-    low, high = np.min([*finite, *shown], axis=0), np.max([*finite, *shown], axis=0)
-    span = float((high - low).max())
-    if not np.isfinite(reach).all() or span < 1e-7 * unit:  # An open set or a point has no size of its own.
-        span = max(span, float(unit))
-    margins = span * np.where(np.isfinite(reach), 0.2, 1.0)
-    window = np.array([low - margins[0], high + margins[1]])
-    # An open side is closed just outside the window.
-    plane = region_of(lambda u: [*in_plane(u), u >= window[0] - span / 10, u <= window[1] + span / 10], 2)
+def _losses(loss: Any, frame: Array, points: Array, intercept: float, block: Rows) -> Array:
+    """The block's summed loss at the weights frame·(1, u), for each column (1, u) of `points`."""
+    theta = np.stack([block.times(column) for column in frame.T], axis=-1)
+    theta[..., 0] += intercept
+    parts = np.array_split(points, 1 + theta.size * points.shape[1] // 2**20, axis=1)
+    return np.concatenate(
+        [column_losses(replace(block, F=theta @ part), loss) for part in parts if part.size]
+    )
 
-    def farthest(z: Array) -> Array:
-        return plane.lowest(-z, 1e-9).x[:2]
 
-    def between(a: Array, b: Array, depth: int) -> list[Array]:
-        """The outline from a to just before b. An edge is split for as long as the set bulges beyond it."""
-        if depth and (length := np.linalg.norm(b - a)) > 1e-4 * span:
-            normal = np.array([b[1] - a[1], a[0] - b[0]]) / length
-            if normal @ ((middle := farthest(normal)) - a) > 5e-4 * span:
-                return between(a, middle, depth - 1) + between(middle, b, depth - 1)
-        return [a]
+def _objective(program: Program, fit: Fit, plane: Plane, window: Array) -> tuple[Array, Array, Array]:
+    frame, fine = np.column_stack([plane.origin, plane.basis]), np.linspace(*window, _GRID).T
 
-    starts = [farthest(np.array([np.cos(angle), np.sin(angle)])) for angle in 0.3 + np.arange(4) * np.pi / 2]
-    return np.array([p for k in range(4) for p in between(starts[k - 1], starts[k], 7)]), window
+    def on_grid(function: Any, count: int) -> Array:
+        axes = np.linspace(*window, count).T
+        values = np.reshape(
+            function(np.array([np.ones(count**2), *map(np.ravel, np.meshgrid(*axes))])), (count, -1)
+        )
+        # A spline would ring beside the edge of a domain, so there the grid is filled in by straight lines.
+        outside = ~np.isfinite(values)
+        spline = partial(
+            RectBivariateSpline, *axes[::-1], kx=1 if outside.any() else 3, ky=1 if outside.any() else 3
+        )
+        return np.where(
+            spline(outside)(*fine[::-1]) > 1e-9, np.inf, spline(np.where(outside, 0, values))(*fine[::-1])
+        )
+
+    def losses(points: Array) -> Array:
+        total = (
+            program.rows.reduce(partial(_losses, program.loss, frame, points, fit.intercept)) / program.total
+        )
+        return total + program.constant + (0 if program.linear is None else program.linear @ frame @ points)
+
+    rise = on_grid(losses, int(np.clip(np.sqrt(_LOSSES / program.rows.shape[0]), _COARSEST, _GRID)))
+    if program.region.penalty is not None:
+        with np.errstate(all="ignore"):
+            rise += on_grid(
+                lambda points: [program.region.penalty_at(frame @ u) for u in points.T], _PENALTY_GRID
+            )
+    x, y = np.meshgrid(*fine)
+    return x, y, rise - fit.objective

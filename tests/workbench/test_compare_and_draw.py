@@ -123,3 +123,40 @@ def test_a_mixture_is_drawn_in_its_triangle():
 def test_bad_slices_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         workbench.draw(ca.Ball(2, 1), **options)
+
+
+def doubly_stochastic(w):
+    table = cp.reshape(w, (2, 3), order="C")
+    return [w >= 0, table.sum(axis=0) == 1 / 3, table.sum(axis=1) == 1 / 2]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ca.Simplex() & ca.Box(0, 0.2),
+        ca.Simplex() & ca.TopK(2, 0.4),
+        ca.KLBall(None, 1e-3),
+        doubly_stochastic,
+        lambda w: [cp.sum(w) == 0, cp.norm1(w) <= 0.5],
+    ],
+)
+def test_the_default_slice_shows_the_set(shape):
+    table = np.random.default_rng(0).normal(size=(90, 6))
+    picture = cut(ca.aggregate(table, table @ [0.4, 0.3, 0.2, 0.1, 0, 0], constraint=shape))
+    assert area(picture.outline) > 0.05 * np.ptp(picture.window, axis=0).prod()
+
+
+def test_iterates_and_bounds_are_drawn_and_legends_cover_nothing():
+    fit = ca.aggregate(F[:, :2], 1.0 * (y > 0), "bernoulli", ca.Ball(2, 9))
+    events = [event for event in fit.history if event.weights is not None]
+    picture, convergence = workbench.draw(fit), fit.plot_convergence()
+    path = next(line for line in picture.lines if line.get_label() == "iterates")
+    assert len(events) > 2 and path.get_xydata() == pytest.approx(np.array([e.weights for e in events]))
+    above, below = (line.get_ydata()[0] for line in convergence.lines[:2])
+    assert [above, below] == pytest.approx(
+        [events[0].objective - fit.objective, fit.objective - events[0].bound]
+    )
+    for ax in picture, convergence:
+        ax.figure.canvas.draw()
+        legend = ax.get_legend().get_window_extent()
+        assert 0 <= legend.y0 < legend.y1 < ax.xaxis.label.get_window_extent().y0
