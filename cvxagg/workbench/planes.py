@@ -16,7 +16,7 @@ from cvxagg.solvers.scaling import scale
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])  # Where the three pure weights are drawn.
 _THICKNESS = 1e-9  # Of a plane, as a share of the weights, so that one which only touches the set meets it.
 _POINT = 1e-3  # A cut below this share of the set's size is a point, blurred by a solver's error.
-_VISIBLE = 0.15  # The least width of a cut that shows its shape, as a share of the picture.
+_VISIBLE = 0.25  # The least width of a cut that shows its shape, as a share of the picture.
 _FAITHFUL = 2e-4  # An outline is this near to the true one, as a share of the picture: a tenth of a pixel.
 _LOPSIDED = 5  # Beyond this ratio of width to height, each axis gets a scale of its own.
 
@@ -141,6 +141,7 @@ class Cutter:
                 continue
             corners, angles = self.outline(plane, window, 1), np.linspace(0, np.pi, 16, endpoint=False)
             widths = np.ptp(corners / (window[1] - window[0]) @ [np.cos(angles), np.sin(angles)], axis=0)
-            if widths.min() > _VISIBLE:
+            # The triangle of only three weights shows the whole set, which is worth a smaller picture.
+            if widths.min() > _VISIBLE / (2 if len(self.w) == 3 else 1):
                 return plane, window
         return planes[-1], self.window(planes[-1])
