@@ -24,6 +24,7 @@ from .geometry import Hull as Hull
 from .geometry import KLBall as KLBall
 from .geometry import KSupportBall as KSupportBall
 from .geometry import NonNegative as NonNegative
+from .geometry import OracleSet as OracleSet
 from .geometry import Ordered as Ordered
 from .geometry import OWLBall as OWLBall
 from .geometry import Polytope as Polytope

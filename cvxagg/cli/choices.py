@@ -36,6 +36,7 @@ def make_set(texts: Sequence[str]) -> geometry.ConvexSet:
         re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower(): getattr(geometry, name)
         for name in geometry.__all__
         if is_dataclass(getattr(geometry, name))
+        and name != "OracleSet"  # That takes a function, from a file.
     }
     parts = []
     for text in texts:

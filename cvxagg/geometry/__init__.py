@@ -15,6 +15,7 @@ from cvxagg.geometry.catalogue import (
     TotalVariation,
     WassersteinBall,
 )
+from cvxagg.geometry.oracle import OracleSet
 from cvxagg.geometry.sets import Ball, Box, Simplex, Unconstrained
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "KSupportBall",
     "NonNegative",
     "OWLBall",
+    "OracleSet",
     "Ordered",
     "Polytope",
     "SetLike",

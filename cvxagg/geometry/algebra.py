@@ -47,7 +47,7 @@ class Multiple(ConvexSet):
             raise ValueError(f"a set's factor must be a finite number, not {self.factor!r}: a matrix takes @")
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        return self.inner(w / self.factor) if self.factor else [w == 0]  # type: ignore[arg-type]
+        return self.inner(w / self.factor) if self.factor else [w == 0]
 
     def __repr__(self) -> str:
         return f"{self.factor:g} * {_bracketed(self.inner)}"

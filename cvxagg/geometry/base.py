@@ -248,7 +248,7 @@ class FreeTail(ConvexSet):
     count: int
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        return self.inner._bound(replace(self._context, whole=w))(w[: self.count])  # type: ignore[arg-type]
+        return self.inner._bound(replace(self._context, whole=w))(w[: self.count])
 
     def __repr__(self) -> str:
         return repr(self.inner)

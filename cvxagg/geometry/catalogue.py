@@ -382,7 +382,7 @@ class WassersteinBall(ConvexSet):
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
         prior = _distribution(self, self.prior, w.size)
-        if np.ndim(self.cost) == 2 and np.shape(self.cost)[1] > 1:  # type: ignore[arg-type]
+        if np.ndim(self.cost) == 2 and np.size(self.cost) > w.size:  # type: ignore[arg-type]
             if len(cost := _matrix(self.cost, "cost", w.size)) != w.size:
                 raise ValueError(f"cost must be a square matrix, but has shape {cost.shape}")
             plan = cp.Variable(cost.shape, name="plan")

@@ -12,6 +12,11 @@ from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
 
 
+def rays(size: int) -> Array:
+    """Two opposite directions with no pattern. An unbounded set holds a ray, which is not across them."""
+    return np.outer([1, -1], np.sin(np.arange(1.0, size + 1) ** 2))
+
+
 def maximisers(structure: Structure | None, Z: Array) -> Array | None:
     """For each row z, a point of a bounded set with the largest z·w. None if there is no formula."""
     if structure is None or not np.isfinite(structure.box).all():

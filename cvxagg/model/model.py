@@ -376,7 +376,9 @@ class Model:
         gap = max(point.objective - best.objective + best.gap, 0.0)
         lifted = program.region.lifted
         outside = (
-            lifted.violation(np.append(point.w, intercept)) if lifted else program.region.violation(point.w)
+            lifted.violation(np.append(point.w, point.intercept))
+            if lifted
+            else program.region.violation(point.w)
         )
         return Check(point.objective, gap, best.proof, outside)
 

@@ -183,7 +183,7 @@ def _pinned(function: Any, parameter: cp.Parameter, value: float, w: cp.Variable
     """The constraints or the penalty with the Parameter made constant, so that each fit keeps its own."""
     from cvxagg.geometry.own_code import call
 
-    constant, context = {id(parameter): cp.Constant(np.full(parameter.shape, value))}, w.context  # type: ignore[attr-defined]
+    constant, context = {id(parameter): cp.Constant(np.full(parameter.shape, value))}, w.context
     built = function._bound(context)(w) if isinstance(function, ConvexSet) else call(function, w, context)
     return [item.tree_copy(constant) for item in built]
 

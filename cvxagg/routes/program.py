@@ -74,6 +74,8 @@ class Program:
         n, size = self.rows.shape
         if self.region.quadratic is not None:
             return Order.GRAM
+        if size > settings.LARGEST_PROJECTED_GRAM and self.region.oracle and self.region.oracle.project:
+            return Order.FACTOR
         largest = settings.LARGEST_SPARSE_GRAM if self.rows.sparse else settings.LARGEST_GRAM
         # The optimum of a working set uses fewer columns than there are rows, so it needs no wide factor.
         wide = size > max(n, settings.FEWEST_PRICED) and not self.region.restricted

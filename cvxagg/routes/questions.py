@@ -9,6 +9,7 @@ import numpy as np
 
 from cvxagg.errors import ConvergenceError, InfeasibleError
 from cvxagg.geometry.base import ConvexSet, Projectable, Supported
+from cvxagg.geometry.extremes import rays
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
 from cvxagg.solvers.backends import Answer, Solver
@@ -17,11 +18,6 @@ from cvxagg.solvers.scaling import scale, sizes
 
 _PROBES = 4  # Points at which a user's closed forms are compared with their constraints,
 _AGREES = 1e-4  # to this accuracy, since a solver projects on to a curved set to about five digits.
-
-
-def rays(size: int) -> Array:
-    """Two opposite directions with no pattern. An unbounded set holds a ray, which is not across them."""
-    return np.outer([1, -1], np.sin(np.arange(1.0, size + 1) ** 2))
 
 
 @dataclass(frozen=True)

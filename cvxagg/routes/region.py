@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.base import ConvexSet, FreeTail, Projectable, Supported, checked, is_integer, on_first
 from cvxagg.geometry.context import Context
-from cvxagg.geometry.extremes import maximisers
+from cvxagg.geometry.extremes import maximisers, rays
 from cvxagg.geometry.leaks import refuse_leak
+from cvxagg.geometry.oracle import OracleSet, Oracular, oracles
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.geometry.recognise import Description, UnstructuredError, many_rows, read_terms
 from cvxagg.geometry.structure import Structure
@@ -114,9 +115,20 @@ class Region:
         return Symbols(w, constraints, penalty, [block for found in rows for block in found], eager)
 
     @cached_property
+    def oracle(self) -> Oracular | None:
+        """The set's oracles, if some part of it has nothing else."""
+        if not any(isinstance(part, OracleSet) for part in self.constraint._everything()):
+            return None
+        if not any(found := oracles(self.constraint, self.size)):
+            raise ValueError(
+                f"an OracleSet cannot be intersected, as in {self.constraint}: give one oracle for all"
+            )
+        return Oracular(self.size, *found)
+
+    @cached_property
     def _description(self) -> Description | None:
         description = Description.free(self.size)
-        described = all(part._describe(description) for part in self.constraint.parts())
+        described = all(part._describe(description) for part in self.constraint.parts()) or self.oracle
         if described and self.penalty is None:
             return description
         with CVXPY_LOCK:
@@ -140,6 +152,16 @@ class Region:
     @cached_property
     def structure(self) -> Structure | None:
         """The formulas that the set and the penalty have together, if any, apart from `quadratic`."""
+        if self.oracle is not None:
+            found = self._description
+            if (
+                not found
+                or found.limits
+                or found.penalty.kinds() & {"lasso", "norms"}
+                or np.isfinite([found.lower, found.upper]).any()
+            ):
+                raise ValueError("with an OracleSet, the penalty must be linear, a ridge or a quad_form of w")
+            return replace(self.oracle, penalty=found.penalty)
         with suppress(UnstructuredError), np.errstate(all="ignore"):
             structure = self._description.structure() if self._description else None
             if structure and structure.is_empty():
@@ -155,15 +177,17 @@ class Region:
 
     def validate(self) -> None:
         """Refuse a set or a penalty that is not convex, and closed forms that contradict constraints."""
-        if self._description is None:
+        if self.oracle is not None:
+            self.structure.validate()  # type: ignore[union-attr]
+        elif self._description is None:
             self.symbols  # noqa: B018 (building them checks them)
-        for part in self.constraint.parts():
+        for part in () if self.oracle else self.constraint.parts():
             if part._is_own_code and isinstance(part, Supported | Projectable):
                 Region(part, None, self.size).compiled.refuse_false_closed_forms()
 
     def refuse_leak(self, F: Any, y: Array, fewest: int) -> None:
         """Refuse constants with at least `fewest` rows, which include those of y or F."""
-        if self.penalty is not None or "symbols" in vars(self):
+        if (self.penalty is not None and self.oracle is None) or "symbols" in vars(self):
             from cvxagg.geometry.own_code import nodes
 
             parts = nodes([*self.symbols.constraints, self.symbols.penalty])
@@ -186,7 +210,7 @@ class Region:
         """The penalty and the set less its lazy rows, as a cone program whose first variables are w."""
         symbols = self.symbols
         first = [symbols.w, self.context.table.intercept] if self.lifted else [symbols.w]  # type: ignore[union-attr]
-        return compile_problem(cp.Problem(cp.Minimize(symbols.penalty), symbols.eager), first)  # type: ignore[arg-type]
+        return compile_problem(cp.Problem(cp.Minimize(symbols.penalty), symbols.eager), first)
 
     @property
     def lazy_rows(self) -> list[tuple[Array, Array]]:
@@ -207,6 +231,7 @@ class Region:
         if (description := self._description) is not None:
             terms = [description.penalty, *(limit for limit, _ in description.limits)]
             numbers = [description.lower, description.upper, *(part for t in terms for part in t.numbers())]
+            numbers += [self.oracle.furthest(rays(self.size)[0])] if self.oracle else []
         else:
             form = self.relaxed_form
             numbers = [form.A.data, form.b, form.c, () if form.P is None else form.P.data]
@@ -231,7 +256,7 @@ class Region:
     def _penalty_form(self) -> Compiled:
         """The penalty, with the constraints that limit its variables, whether directly or through others."""
         w, penalty, rest = self.symbols.w, self.symbols.penalty, self.symbols.eager
-        tied, kept = {v.id for v in penalty.variables()} - {w.id}, []
+        tied, kept = {v.id for v in penalty.variables()} - {w.id}, list[Any]()
         while new := [item for item in rest if not tied.isdisjoint(v.id for v in item.variables())]:
             kept, rest = kept + new, [item for item in rest if not any(item is other for other in new)]
             tied |= {v.id for item in new for v in item.variables()} - {w.id}
@@ -275,6 +300,8 @@ class Region:
     @cached_property
     def reach(self) -> float:
         """Roughly how large a weight in the set can be: infinite just when the set is unbounded."""
+        if self.oracle is not None:
+            return self.oracle.reach or 1.0
         known = float(np.abs(self.box).max())
         budgeted = self.structure is None or self._description is None or self._description.limits
         return (self.compiled.extent() if known == np.inf and budgeted else known) or 1.0
@@ -285,7 +312,7 @@ class Region:
         if self.structure is not None and self.quadratic is None:
             return self.structure.coercive
         return self.reach < np.inf or (
-            self.form.P is not None and self.compiled.extent(quadratic=True) < np.inf
+            not self.oracle and self.form.P is not None and self.compiled.extent(quadratic=True) < np.inf
         )
 
     def support(self, z: Array) -> float:
@@ -294,6 +321,8 @@ class Region:
 
     def supports(self, Z: Array) -> Array:
         """For each row z, the largest z·w over the set."""
+        if self.oracle is not None:
+            return np.array([self.oracle.support(z) for z in Z])
         shape = None if self.restricted else self.constraint
         own = isinstance(shape, Supported) and (shape._is_own_code or not len(Z) > self.size <= _BATCHED)
         if not own and (points := maximisers(self.structure, Z)) is not None:
@@ -319,7 +348,7 @@ class Region:
 class Restriction(Region):
     """A region with all but the `chosen` weights fixed at zero, and all but the `auxiliary` variables."""
 
-    restricted = True
+    restricted, oracle = True, None
 
     def __init__(self, whole: Region, chosen: np.ndarray, auxiliary: np.ndarray | None = None) -> None:
         super().__init__(whole.constraint, whole.penalty, len(chosen))

@@ -57,6 +57,7 @@ LARGEST_COMPRESSED = 300  # Columns, beyond which the Gram matrix of all costs m
 LARGEST_QR = 3_000  # Columns, beyond which a QR root would take minutes.
 LARGEST_GRAM = 5_000  # Columns, beyond which a Gram matrix and its factor take more than 400 MB.
 LARGEST_SPARSE_GRAM = 1_500  # Beyond this, products with sparse columns beat factorising their Gram matrix.
+LARGEST_PROJECTED_GRAM = 1_000  # Beyond this, it costs more than the few dozen steps of a projected gradient.
 CHEAP_HESSIAN = 2e6  # Multiply-adds that take no longer than the rest of a step, so reuse would save nothing.
 SLOW_CONTRACTION = 0.3  # An old Hessian is replaced once steps shrink by less than this factor.
 SAMPLED_ROWS = 8 / 3  # Tall data starts from a fit to this many times √(nM) rows: the two costs then balance.

@@ -9,6 +9,7 @@ from cvxpy.atoms.pnorm import Pnorm
 from cvxpy.constraints import Inequality
 
 from cvxagg.geometry.base import ConvexSet, Supported
+from cvxagg.geometry.extremes import rays
 from cvxagg.geometry.norms import dual_exponent, norm
 from cvxagg.inputs import Array
 from cvxagg.routes.region import Region
@@ -23,11 +24,9 @@ class Extent:
 
     def __init__(self, constraint: ConvexSet, size: int) -> None:
         self.constraint, self.size, self._region = constraint, size, Region(constraint, None, size)
-        self.closed_form = isinstance(constraint, Supported)
+        self.closed_form = isinstance(constraint, Supported) or self._region.oracle is not None
         self._affordable = _CLOSED if self.closed_form else _SOLVED
-        # An unbounded convex set holds a ray, and a direction with no pattern is not orthogonal to it.
-        probe = np.sin(np.arange(1.0, size + 1) ** 2)
-        self.bounded = bool(np.isfinite(self.supports(np.array([probe, -probe]))).all())
+        self.bounded = bool(np.isfinite(self.supports(rays(size))).all())
 
     def supports(self, directions: Array) -> Array:
         """For each row z, the largest z·w over the set."""

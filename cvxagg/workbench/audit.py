@@ -11,7 +11,7 @@ from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array
-from cvxagg.routes.region import Region
+from cvxagg.routes.questions import Compiled
 from cvxagg.solvers.cones import CVXPY_LOCK, Cones
 from cvxagg.tables import Shown, Table
 from cvxagg.workbench.queries import region_of
@@ -66,7 +66,7 @@ class SetReport(Shown):
         ]
         if self.convex:
             cones = ", ".join(f"{count} {kind}" for kind, count in self.cones.items())
-            rows += [("cones", cones or "none"), ("solvers", ", ".join(self.solvers))]
+            rows += [("cones", cones or "none"), ("solvers", ", ".join(self.solvers) or "none needed")]
         for method, error in self.closed_forms.items():
             rows.append(
                 (f"{method}()", f"{'agrees' if error <= _AGREES else 'DISAGREES'} (error {error:.0e})")
@@ -75,14 +75,14 @@ class SetReport(Shown):
         return Table(title, ["check", "finding"], rows, self.faults)
 
 
-def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
+def check(constraint: SetLike, size: Any, *, seed: int = 0) -> SetReport:
     """Test a set in one call. A fault is reported, not raised.
 
     Parameters
     ----------
     constraint : ConvexSet or function
-    size : int
-        The number of weights.
+    size : int, list of names, or Model
+        The number of weights. A set that names columns needs their names, and one on the data a model.
     seed : int
         For the points at which closed forms are compared with a solver's answers.
 
@@ -91,8 +91,11 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
     SetReport
     """
     region = region_of(constraint, size)
-    found: dict[str, Any] = {"name": short(region.constraint), "size": size}
+    found: dict[str, Any] = {"name": short(region.constraint), "size": (size := region.size)}
     try:
+        if region.oracle is not None:  # Its answers can be compared only with one another.
+            region.validate()
+            return SetReport(**found, convex=True, nonempty=True, bounded=bool(region.reach < np.inf))
         with CVXPY_LOCK:
             w = cp.Variable(size, name="w")
             # cvxpy refuses SCS a problem with no constraint at all, which a fit does not.
@@ -100,13 +103,16 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
             solvers = tuple(name for name in cp.installed_solvers() if _accepts(name, problem))
     except ValueError as error:
         return SetReport(**found, convex=False if "convex" in str(error) else None, faults=(str(error),))
-    bare = region_of(region.constraint.constraints, size)  # The same set, without its closed forms.
+    bare = region.compiled  # The same set, without its closed forms.
     found |= {"convex": True, "cones": _count(bare.form.cones), "solvers": solvers}
     try:
         centre = bare.nearest(np.zeros(size))
     except InfeasibleError:
         return SetReport(**found, nonempty=False, faults=("no weights satisfy all the constraints",))
-    rng, unit = np.random.default_rng(seed), bare.reach if bare.reach < np.inf else 1 + np.abs(centre).max()
+    rng, unit = (
+        np.random.default_rng(seed),
+        region.reach if region.reach < np.inf else 1 + np.abs(centre).max(),
+    )
     # Probes near and far, of mixed signs and of one sign, meet the interior, the faces and the corners.
     steps = rng.normal(size=(_PROBES, size))
     steps[0::4], steps[1::4] = np.abs(steps[0::4]), -np.abs(steps[1::4])
@@ -125,7 +131,7 @@ def check(constraint: SetLike, size: int, *, seed: int = 0) -> SetReport:
         if not errors[method] <= _AGREES:
             faults.append(f"{method}() {fault}")
     return SetReport(
-        **found, nonempty=True, bounded=bool(bare.reach < np.inf), closed_forms=errors, faults=tuple(faults)
+        **found, nonempty=True, bounded=bool(region.reach < np.inf), closed_forms=errors, faults=tuple(faults)
     )
 
 
@@ -149,17 +155,17 @@ def _count(cones: Cones) -> dict[str, int]:
     return {kind: count for kind, count in counts.items() if count}
 
 
-def _support(shape: Any, bare: Region, point: Array, unit: float) -> float:
+def _support(shape: Any, bare: Compiled, point: Array, unit: float) -> float:
     z = point - bare.nearest(np.zeros(bare.size))
-    claimed, solved = shape.support(z), bare.support(z)
+    claimed, solved = shape.support(z), bare.supports(z[None])[0]
     return 0.0 if claimed == solved else abs(claimed - solved) / (unit * float(np.linalg.norm(z)))
 
 
-def _project(shape: Any, bare: Region, point: Array, unit: float) -> float:
+def _project(shape: Any, bare: Compiled, point: Array, unit: float) -> float:
     return float(np.abs(shape.project(point.copy()) - bare.nearest(point)).max()) / unit
 
 
-_COMPARISONS: dict[str, Callable[[Any, Region, Array, float], float]] = {
+_COMPARISONS: dict[str, Callable[[Any, Compiled, Array, float], float]] = {
     "support": _support,
     "project": _project,
 }

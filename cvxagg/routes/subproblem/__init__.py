@@ -6,6 +6,7 @@ from cvxagg.routes.program import Program
 from cvxagg.routes.subproblem.active_set import ActiveSet
 from cvxagg.routes.subproblem.base import Subproblem
 from cvxagg.routes.subproblem.conic import ConicSubproblem
+from cvxagg.routes.subproblem.oracle import oracle_solvers
 from cvxagg.routes.subproblem.semismooth import Semismooth
 from cvxagg.rows.passes import Order
 from cvxagg.solvers.backends import Solver
@@ -14,6 +15,8 @@ from cvxagg.solvers.backends import Solver
 def subproblem_solvers(program: Program, named: Solver | None = None) -> list[Subproblem]:
     """The solvers that can do the job: any that the user `named`, and then ours, the fastest first."""
     region, structure = program.region, program.region.structure
+    if region.oracle is not None and named is None:
+        return oracle_solvers(region, program.null)
     wide, (n, size) = program.hessian_order == Order.FACTOR, program.rows.shape
     solvers: list[Subproblem] = [ConicSubproblem(region, program.units, program.null, named)] if named else []
     if isinstance(structure, Polyhedral):

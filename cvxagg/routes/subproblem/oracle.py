@@ -1,0 +1,188 @@
+"""Minimise a quadratic over a set that is known only by a linear maximiser, or by a projection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cvxagg.geometry.oracle import Oracular
+from cvxagg.geometry.wolfe import Corral
+from cvxagg.inputs import Array
+from cvxagg.routes import settings
+from cvxagg.routes.hessian import Hessian, Quadratic
+from cvxagg.routes.outcome import SolverFailure
+from cvxagg.routes.region import Region
+from cvxagg.routes.subproblem.base import Multipliers, Step, Subproblem
+
+_SPARE_DIGITS = 1e-5  # With few weights a round is cheap, so we go this far past the tolerance.
+_SPARSE_ATOM = 0.04  # Gathering this share of the columns costs about what a product with all of them does.
+_MEMORY = 10  # A spectral step may raise the objective, as long as it stays below this many earlier values.
+_GAP_EVERY = 3  # Steps between looks at the gap.
+_MOST_SPECTRAL = 3_000  # Steps, after which the Hessian is too ill-conditioned for a first-order method.
+_CACHE_ENTRIES = 2**17  # A root with more is read from memory, where single precision is twice as fast.
+_SINGLE = 1e-6  # The share of its first gap that a solve in single precision can be asked to reach.
+
+
+@dataclass
+class _ByOracle:
+    """What both solvers share. `gap` is the Frank–Wolfe gap that the certificate will want."""
+
+    region: Region
+    null: float
+    gap: float
+    stop: Callable[[], Any]
+    source: Hessian | None = None
+    stood_still: bool = False
+    name, named = "", None
+
+    @property
+    def cost(self) -> float:
+        return 1e8 + 1e3 * self.region.size**2
+
+    @property
+    def structure(self) -> Oracular:
+        assert isinstance(self.region.structure, Oracular)
+        return self.region.structure
+
+    def solve(self, model: Quadratic, w: Array, forcing: float) -> Step:
+        structure, matrix = self.structure, self.region.quadratic
+        if model.hessian is not self.source:
+            ridge = structure.penalty.ridge
+            self.source, self.hessian = (
+                model.hessian,
+                model.hessian.plus(ridge if np.any(ridge) else None).plus(matrix),
+            )
+            self._prepare()
+        gradient = model.gradient + structure.slope(w) + (0 if matrix is None else matrix @ w)
+        if self.stood_still:  # To be asked again then means that the certificate wants more.
+            self.gap /= 10
+        x, error = self._minimise(gradient, w, forcing)
+        self.stood_still = np.array_equal(x, w)
+        correct = None if structure.argmax else partial(self._aim, model.hessian, gradient, w)
+        return Step(x, self.region.penalty_at(x), Multipliers(x), correct, error, exact=False)
+
+    def _aim(
+        self,
+        hessian: Hessian,
+        first: Array,
+        w: Array,
+        multipliers: Multipliers,
+        gradient: Array,
+        noise: Array,
+    ) -> tuple[Array, Multipliers]:
+        """On an unbounded set, the dual point's gradient must be exactly opposite to a normal of the set."""
+        if self.region.coercive:
+            return 0 * w, multipliers
+        x, free = multipliers.x, np.arange(len(w))
+        normal = self.structure.normal_near(-first - self.hessian.times(x - w), x)
+        return hessian.face_step(free, gradient + normal + self.structure.slope(w), noise, None)[
+            0
+        ], multipliers
+
+    def _prepare(self) -> None:
+        raise NotImplementedError
+
+    def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
+        raise NotImplementedError
+
+
+class FrankWolfe(_ByOracle):
+    """Wolfe's method. Its atoms are kept from one Newton step to the next."""
+
+    name = "Frank-Wolfe"
+    corral: Corral | None = None
+
+    def _prepare(self) -> None:
+        self.root, self.stale = self.hessian.as_root, True
+
+    def _times(self, atom: Array) -> Array:
+        used = np.flatnonzero(atom)
+        if len(used) > _SPARSE_ATOM * len(atom) or self.root.ones is not None:
+            return self.root.root_times(atom)
+        return self.root.root[:, used] @ atom[used]
+
+    def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
+        structure, old = self.structure, self.corral
+        if old is None or self.stale:
+            first = structure.prox(w, 0.0)[0] if structure.project else None
+            atoms = old.atoms if old else [structure.furthest(-gradient) if first is None else first]
+            shares = old.shares if old else np.ones(1)
+            self.corral = Corral(self._times, self.root.root_transpose_times, self.null, atoms, shares)
+        corral, self.stale = self.corral, False
+        assert corral is not None
+        d = corral.origin - w
+        at_origin = gradient + self.root.times(d)
+        level = (gradient + at_origin) @ d / 2
+
+        def enough(gap: float, value: float) -> bool:
+            return gap <= max(self.gap, forcing * abs(float(level) + value)) or bool(self.stop())
+
+        error = corral.minimise(at_origin, partial(structure.furthest, base=corral.origin), enough)
+        return corral.point, error
+
+
+class SpectralGradient(_ByOracle):
+    """Projected gradient steps of Barzilai and Borwein's length (Birgin, Martínez and Raydan, 2000)."""
+
+    name = "projected gradient"
+    length = 0.0
+    last: Array | None = None
+
+    def _prepare(self) -> None:
+        root = self.hessian.root
+        self.single = isinstance(root, np.ndarray) and root.size > _CACHE_ENTRIES
+        if self.single:  # Newton's next step corrects the error of this one.
+            self.top = float(self.hessian.size.max())
+            self.root = np.multiply(root, 1 / self.top, dtype=np.float32, casting="same_kind")
+
+    def _times(self, d: Array) -> Array:
+        if not self.single:
+            return self.hessian.times(d)
+        size = np.abs(d).max()
+        return (self.root @ (d / size).astype(np.float32) @ self.root).astype(float) * (size * self.top**2)
+
+    def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
+        structure, values = self.structure, [0.0]
+        x = w if w is self.last else structure.prox(w, 0.0)[0]
+        x = w if np.abs(x - w).max() <= settings.FEASIBLE_SUM * np.abs(w).max() else x
+        slope = gradient if x is w else gradient + self.hessian.times(x - w)
+        level, first = float((gradient + slope) @ (x - w)) / 2, 0.0
+        self.length = self.length or 1 / float(np.mean(self.hessian.size**2))
+        for count in range(_MOST_SPECTRAL):
+            d = structure.prox(x - self.length * slope, 0.0)[0] - x
+            residual = float(np.linalg.norm(d)) / self.length
+            blur = settings.ROUNDING * float(np.linalg.norm(x) / self.length + np.linalg.norm(slope))
+            first, wanted = first or residual, max(self.gap, forcing * abs(level + values[-1]))
+            # The projection shows that the fall is at least the second of these, whatever the rounding.
+            error = fall = max(-float(slope @ d), residual**2 * self.length)
+            done = residual <= max(blur, self.single * _SINGLE * first) or self.stop()
+            # The Frank–Wolfe gap is at least the fall, and costs a call of the oracle.
+            if not done and fall <= wanted and count % _GAP_EVERY == 0:
+                done = (error := max(float(slope @ (x - structure.furthest(-slope, x))), 0.0)) <= wanted
+            if done:  # Projections from afar leave errors, which one from nearby removes.
+                self.last = structure.prox(x, 0.0)[0] if count else x
+                return self.last, error
+            curved = self._times(d)
+            square, share = float(d @ curved), 1.0
+            if values[-1] - (1 - settings.SUFFICIENT_DECREASE) * fall + square / 2 > max(values[-_MEMORY:]):
+                share = min(fall / square, 1.0)
+            x, slope = x + share * d, slope + share * curved
+            values.append(values[-1] - share * fall + share**2 * square / 2)
+            # A point that is projected from much further away than this would lose too many digits.
+            longest = float(np.abs(x).max() / (_SINGLE * np.abs(slope).max() + settings.TINY))
+            self.length = min(float(d @ d) / max(square, settings.TINY), longest) or self.length
+        raise SolverFailure("projected gradient steps converged too slowly")
+
+
+def oracle_solvers(
+    region: Region, null: float, tol: float = 1e-8, stop: Callable[[], Any] = bool
+) -> list[Subproblem]:
+    """The projection first, if there is one."""
+    assert isinstance(region.structure, Oracular)
+    gap = tol * null / 2 * (_SPARE_DIGITS if region.size <= settings.FEWEST_PRICED else 1)
+    kinds = [SpectralGradient, FrankWolfe] if region.structure.project else [FrankWolfe]
+    return [kind(region, null, gap, stop) for kind in kinds]
