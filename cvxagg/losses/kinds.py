@@ -32,6 +32,7 @@ _SPAN = np.geomspace(
     1e-3, 1e3, 12
 )  # Distances from a response, in the responses' spread, that hold any kinks.
 _AGREEMENT = 1e-7  # Two formulas for one number may differ by this share of its terms, through rounding.
+_CANCELLED = 1e-13  # And by this share of any large terms that cancel in it, as θ's level does.
 _SECANT = 1e-4  # The move, as a share of θ's own scale, over which a slope is compared with the values.
 
 
@@ -103,8 +104,8 @@ class OwnLoss(Loss):
     def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
         """Raise a ValueError if the user's formulas contradict the expression at these θ, of scale `unit`."""
         stated, defined = self.value(theta, y), Loss.value(self.loss, theta, y)
-        terms = np.abs(defined) + np.abs(theta.T * y).T.reshape(len(y), -1).max(axis=1)
-        margin = _AGREEMENT * (_AGREEMENT + terms)
+        level = 1 + np.abs(theta.T * y).T.reshape(len(y), -1).max(axis=1)
+        margin = _AGREEMENT * np.abs(defined) + _CANCELLED * level
         self._refuse("value", (np.abs(stated - defined) > margin) & (stated < np.inf), theta, y)
         self._refuse("nonnegative = True", (stated < -margin) & self.loss.nonnegative, theta, y)
 
@@ -165,16 +166,14 @@ class OwnSmooth(OwnLoss, SmoothLoss):
         try:
             exact = exact_jet(partial(_for_rows, self.loss, y), theta)
             low = high = exact.first
-            bend, margin = (
-                exact.second,
-                _AGREEMENT * (np.abs(low) + exact.second * (np.abs(theta) + unit)),
-            )
+            bend = exact.second
+            margin = _AGREEMENT * (np.abs(low) + bend * unit) + _CANCELLED * bend * np.abs(theta)
         except UnknownAtomError:  # A convex function's slope lies between those of the chords on either side.
             step = _SECANT * np.minimum(unit, np.minimum(theta - self.domain[0], self.domain[1] - theta))
             before, here, after = (Loss.value(self.loss, theta + side * step, y) for side in (-1, 0, 1))
             low, high = (here - before) / step, (after - here) / step
-            bend, margin = (high - low) / step, 1e-14 * (np.abs(here) + np.abs(first * theta)) / step
-        margin = margin + 1e-14 * (np.abs(y) + np.abs(first).max())
+            bend, margin = (high - low) / step, _CANCELLED * (np.abs(here) + np.abs(first * theta)) / step
+        margin = margin + _CANCELLED * np.abs(first).max()
         self._refuse("first derivative", (first < low - margin) | (first > high + margin), theta, y)
         # The curvature cannot make a proof false, and a jump in it may fall on either side of a row.
         far_off = np.abs(second - bend) > (np.abs(second) + np.abs(bend)) / 10 + margin / unit / _SECANT

@@ -141,7 +141,7 @@ def test_multipliers_outside_the_dual_cone_are_refused(data):
     program, point, duals = duals_at(ca.Model(*data, "gaussian", REGIONS["linear cone"][0]), START)
     # These are stationary, since the gradient has changed its sign with them.
     flipped = replace(duals[-1].multipliers, z=-duals[-1].multipliers.z)
-    dual = replace(duals[-1], gradient=-duals[-1].gradient, multipliers=flipped)
+    dual = replace(duals[-1], fenchel_young=10.0, gradient=-duals[-1].gradient, multipliers=flipped)
     assert flipped.z.min() < 0 and gap_of(program, point, dual) == np.inf
 
 
