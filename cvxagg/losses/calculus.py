@@ -171,6 +171,19 @@ def differentiate(function: Elementwise, theta: Array) -> Jet:
     return Jet(np.reshape(expression.value, np.shape(theta)), first, second)
 
 
+def has_tails(node: Any) -> bool:
+    """Whether it could near its least value and never reach it. Lines and their powers cannot."""
+    if node.is_pwl():
+        return False
+    power = isinstance(node, cp.atoms.Power) and node.p_used >= 1
+    plain = (
+        power
+        or node.is_atom_affine()
+        or type(node).__name__.lower().startswith(("huber", "abs", "max", "min"))
+    )
+    return not plain or any(map(has_tails, node.args))
+
+
 def _has_corners(node: Any) -> bool:
     """Whether some atom has a corner. A power above one rounds off that of |x|."""
     if isinstance(node, cp.atoms.Power) and node.p_used > 1 and isinstance(node.args[0], cp.abs):

@@ -23,6 +23,7 @@ from cvxagg.losses.calculus import (
     domain_of,
     exact_jet,
     has_kinks,
+    has_tails,
 )
 from cvxagg.solvers.cones import CVXPY_LOCK
 
@@ -123,7 +124,17 @@ class OwnSmooth(OwnLoss, SmoothLoss):
 
     def __init__(self, loss: Loss, y: Array, stated: Any) -> None:
         super().__init__(loss, y)
-        self.stated = stated
+        self.stated, self._means = stated, loss.mean_range
+        with CVXPY_LOCK:
+            self.tailed = loss.vector or has_tails(loss.expression(cp.Variable(len(y)), y))
+        if self._means == REAL and not np.ptp(y):  # The one response may be fitted only at infinity.
+            with np.errstate(all="ignore"):
+                falling, rising = self.end_slopes(y[:1])
+            self._means = -np.inf if falling[0] else y[0], np.inf if rising[0] else y[0]
+
+    @property
+    def mean_range(self) -> Interval:
+        return self._means
 
     def derivatives(self, theta: Array, y: Array) -> tuple[Array, Array]:
         first, second = self.stated(theta, y) if self.stated else self._jet(theta, y)[1:]
@@ -146,11 +157,15 @@ class OwnSmooth(OwnLoss, SmoothLoss):
 
     def end_slopes(self, y: Array) -> tuple[Array, Array]:
         if isinstance(self.loss, Family) or self.vector:
-            return self.loss.end_slopes(y)
-        ends = (self.derivatives(np.full_like(y, side * _FAR), y)[0] * side for side in (-1, 1))
-        # A slope that is only just positive so far out is on its way to zero, and a huge one to infinity.
-        falling, rising = (np.where(np.abs(end) < _FAR**0.25, end.round(20), np.inf) for end in ends)
-        return falling + 0.0, rising + 0.0
+            falling, rising = self.loss.end_slopes(y)
+        else:
+            ends = (self.derivatives(np.full_like(y, side * _FAR), y)[0] * side for side in (-1, 1))
+            # A slope that is only just positive so far out is on its way to zero, and a huge one to infinity.
+            falling, rising = (np.where(np.abs(end) < _FAR**0.25, end.round(20), np.inf) for end in ends)
+        flat = (
+            0.0 if self.tailed else 1 / _FAR
+        )  # A loss that goes flat, as a squared hinge does, is no escape.
+        return falling + flat, rising + flat
 
     def verify(self, theta: Array, y: Array, unit: float, *, curvature: bool = False) -> None:
         super().verify(theta, y, unit)
@@ -173,7 +188,7 @@ class OwnSmooth(OwnLoss, SmoothLoss):
             before, here, after = (Loss.value(self.loss, theta + side * step, y) for side in (-1, 0, 1))
             low, high = (here - before) / step, (after - here) / step
             bend, margin = (high - low) / step, _CANCELLED * (np.abs(here) + np.abs(first * theta)) / step
-        margin = margin + _CANCELLED * np.abs(first).max()
+        margin = margin + _CANCELLED * (np.abs(first).max() + np.minimum(np.abs(y), 1))
         self._refuse("first derivative", (first < low - margin) | (first > high + margin), theta, y)
         # The curvature cannot make a proof false, and a jump in it may fall on either side of a row.
         far_off = np.abs(second - bend) > (np.abs(second) + np.abs(bend)) / 10 + margin / unit / _SECANT
