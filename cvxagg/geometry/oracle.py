@@ -23,7 +23,7 @@ from cvxagg.lazy import cp
 Oracle = Callable[[Array], Array]
 # How many times the set's own size a point is sent away before it is projected. The projection then lies
 # about as far in that direction as any point does, and has lost that many units of rounding.
-_NEAR, _FAR = 1e3, 1e6
+_FAR = 1e6
 _ROUNDS = 5  # Each gains six digits on a bounded set, or finds the set to be a million times larger.
 _PROBES = 3  # Directions in which an oracle is tried before it is trusted,
 _AGREES = 1e-6  # and by how much its answers may contradict one another.
@@ -216,7 +216,7 @@ class Oracular(Structure):
         Support functions are subadditive, so the parts' bounds add up.
         """
         total, size = 0.0, np.abs(base).max() or 1.0
-        for far in _NEAR, *[_FAR] * _ROUNDS:
+        for far in 1.0, *[_FAR] * _ROUNDS:
             if (np.abs(z) <= noise).all():
                 return total
             point, rest = self._projected(z, base, far * size)
