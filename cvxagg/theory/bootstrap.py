@@ -8,7 +8,7 @@ from cvxagg.inputs import Array
 from cvxagg.model import Fit, Model
 from cvxagg.model.selection import ColumnLosses
 from cvxagg.tables import Shown, Table
-from cvxagg.theory.replicates import CHUNK_ENTRIES, fit_each, fit_many
+from cvxagg.theory.replicates import CHUNK_ENTRIES, fit_many
 from cvxagg.theory.truth import Missing, dispersion, read_family, require_count, tally
 
 _AGREEMENT = 1e-6  # Two solves of one problem reach the same objective to this share of it, and their gaps.
@@ -102,8 +102,5 @@ def _refit(model: Model, count: int, rng: np.random.Generator) -> Array:
     used, fits, size = np.flatnonzero(weight), [], max(CHUNK_ENTRIES // n, 1)
     for start in range(0, count, size):
         rows = rng.choice(used, (min(size, count - start), len(used)))
-        if model.data.population is None:
-            fits.append(fit_many(model, sample_weight=tally(rows, weight[rows], n)))
-        else:  # The estimator for known design takes no sample weights.
-            fits.append(fit_each(map(model.take, rows)))
+        fits.append(fit_many(model, sample_weight=tally(rows, weight[rows], n)))
     return np.concatenate(fits)

@@ -1,6 +1,7 @@
 """Read the problem that a user gives, and refuse any given constant that the rest of it contradicts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,7 @@ def read_problem(
             if known
             else read_rows(table, family, **options)
         )
+        rows = replace(rows, names=names)
     elif stray := [name for name, values in per_row.items() if values is not None]:
         raise ValueError(f"in random design {stray[0]} is for the rows of population=, so pass that too")
     n, extent = (

@@ -10,16 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cvxagg.geometry import SetLike, as_set
+from cvxagg.geometry.base import without_rows
 from cvxagg.inputs import Array
 from cvxagg.losses import Binomial
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.bootstrap import Replicates
 from cvxagg.theory.bounds import Bound, bound
+from cvxagg.theory.extent import Extent
 from cvxagg.theory.replicates import Replicator
 from cvxagg.theory.risk import Oracle, solve_oracle
 from cvxagg.theory.truth import (
     dispersion,
+    named,
     per_row,
     read_dictionary,
     read_family,
@@ -149,10 +152,11 @@ def simulate(
     truth, constraint = read_truth(F, true_mean, family, per_trial, **options), deepcopy(as_set(constraint))
     require_design(design, truth.family, n, None, sample_weight, offset)
     dispersion(truth.family)
+    Extent(without_rows(constraint, truth.names), truth.F.shape[1])  # It refuses a set that reads the sample.
     known: dict[str, Any] = {"n": n, "population": None if design == "fixed" else truth.F, "seed": seed}
     bounds = partial(
         bound,
-        truth.F,
+        named(truth.F, truth.names),
         truth.family,
         constraint,
         design=design,
@@ -205,7 +209,7 @@ def experiment(
         raise ValueError("exactly one of n, M and gamma must be a list of values")
     if not callable(true_mean):
         whole, options["per_trial"] = read_truth(F, true_mean, family, options.get("per_trial")).mean, False
-    over, F, fixed = lists[0], read_dictionary(F)[0], options.get("design", "fixed") == "fixed"
+    over, (F, names), fixed = lists[0], read_dictionary(F), options.get("design", "fixed") == "fixed"
     for name, most in ("n", len(F) if fixed else np.inf), ("M", F.shape[1]):
         if sizes[name] is not None and max(require_count(v, name) for v in np.ravel(sizes[name])) > most:
             raise ValueError(f"{name} goes up to {np.max(sizes[name])}, but F has shape {F.shape}")
@@ -219,7 +223,8 @@ def experiment(
         means = true_mean(part) if callable(true_mean) else whole[rows]
         given = (name for name in ("sample_weight", "offset") if options.get(name) is not None)
         taken: dict[str, Any] = {name: per_row(options[name], name, len(F))[rows] for name in given}
-        return simulate(part, means, loss, chosen, n=None if fixed else n, **options | taken)
+        columns = named(part, names and names[: part.shape[1]])
+        return simulate(columns, means, loss, chosen, n=None if fixed else n, **options | taken)
 
     values = np.asarray(sizes[over])
     runs = (run(**sizes | {over: value}) for value in values.tolist())

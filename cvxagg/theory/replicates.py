@@ -1,6 +1,5 @@
 """Draw samples from a known truth, and fit each."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -32,17 +31,6 @@ def fit_many(model: Model, **batch: Any) -> Array:
     return fits
 
 
-def fit_each(models: Iterable[Model]) -> Array:
-    """The same for samples that cannot share one model."""
-    rows = []
-    for model in models:
-        rows.append(np.full(model.shape[1] + 1, np.nan))
-        with suppress(NoOptimumError):
-            fit = model.solve()
-            rows[-1] = np.append(fit.weights, fit.intercept)
-    return np.array(rows)
-
-
 @dataclass
 class Replicator:
     """One sampling experiment. It holds no compiled cvxpy problem, so it can travel to a worker."""
@@ -72,25 +60,14 @@ class Replicator:
 
     def fit(self, rows: np.ndarray, y: Array) -> Array:
         """`fit_many` for the samples with these row numbers and responses."""
-        truth, model = self.oracle.truth, true_model(self.oracle.truth, self.constraint)
+        truth, size = self.oracle.truth, len(self.oracle.truth.F)
+        if self.design == "random" and size > _SPARSE * self.n:
+            samples = (true_model(truth, self.constraint, chosen) for chosen in rows)
+            return np.concatenate([fit_many(model, y=y[[k]]) for k, model in enumerate(samples)])
+        model = true_model(truth, self.constraint, population=truth.F if self.design == "known" else None)
         if self.design == "fixed":
             return fit_many(model, y=y)
-        if (size := len(truth.F)) > _SPARSE * self.n:
-            return fit_each(map(self._model, rows, y))
-        totals, counts = tally(rows, y, size), tally(rows, np.ones_like(y), size)
-        if self.design == "random":  # A row that is drawn k times has k times the weight, and their mean y.
-            means = np.where(counts > 0, totals / np.maximum(counts, 1), truth.mean)
-            return fit_many(model, y=means, sample_weight=counts * truth.weight)
-        # Known design is fixed design on the population with these responses, if the family can have them.
-        spread, family = totals * size / self.n, truth.family
-        if family.mean_range[1] == np.inf and not family.open_range and family.mean_range[0] <= spread.min():
-            return fit_many(model, y=spread)
-        return fit_each(map(self._model, rows, y))
-
-    def _model(self, rows: np.ndarray, y: Array) -> Model:
-        truth = self.oracle.truth
-        options = truth.options(rows)
-        options["population"] = truth.F if self.design == "known" else None
-        return Model(
-            truth.F[rows], y, truth.family, self.constraint, scale="link", responses="means", **options
-        )
+        # A row that is drawn k times has k times the weight, and the mean of its k responses.
+        counts = tally(rows, np.ones_like(y), size)
+        means = np.where(counts > 0, tally(rows, y, size) / np.maximum(counts, 1), truth.mean)
+        return fit_many(model, y=means, sample_weight=counts * truth.weight)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array, as_floats, refuse_non_finite
 from cvxagg.model import Model
-from cvxagg.theory.truth import Truth, dispersion, read_truth
+from cvxagg.theory.truth import Truth, dispersion, named, read_truth
 
 
 @dataclass(frozen=True)
@@ -82,10 +82,11 @@ def oracle(
     return solve_oracle(read_truth(F, true_mean, family, per_trial, **options), constraint)
 
 
-def true_model(truth: Truth, constraint: SetLike) -> Model:
-    """The problem whose responses are the true means."""
-    options = truth.options()
-    return Model(truth.F, truth.mean, truth.family, constraint, scale="link", responses="means", **options)
+def true_model(truth: Truth, constraint: SetLike, rows: Any = slice(None), population: Any = None) -> Model:
+    """The problem on the given rows whose responses are the true means."""
+    F, options = named(truth.F[rows], truth.names), truth.options(rows)
+    options |= {"scale": "link", "responses": "means", "population": population}
+    return Model(F, truth.mean[rows], truth.family, constraint, **options)
 
 
 def solve_oracle(truth: Truth, constraint: SetLike) -> Oracle:

@@ -32,6 +32,11 @@ def read_dictionary(F: Any, what: str = "F") -> tuple[Array, Names | None]:
     return F, names
 
 
+def named(F: Array, names: Names | None) -> Any:
+    """F with its columns' names, which a set may use. Names that repeat could tell no column apart."""
+    return dict(zip(names, F.T, strict=True)) if names and len(set(names)) == len(names) else F
+
+
 def read_family(family: Any) -> Family:
     loss = as_loss(family)
     if not isinstance(loss, Family) or (redefines(loss, "expression") and not redefines(loss, "cumulant")):
@@ -77,6 +82,7 @@ class Rows:
     """The rows that the risk averages over. In random design they are the population, all equally likely."""
 
     F: Array
+    names: Names | None
     family: Family
     trials: Array  # Each row's number of draws, which multiplies the family's b.
     weight: Array  # The sample weights, scaled to a mean of 1.
@@ -160,11 +166,12 @@ def read_rows(
     refuse_misaligned(F=F, sample_weight=sample_weight, offset=offset)
     if intercept not in (True, False):
         raise ValueError(f"intercept must be True or False, not {intercept!r}; a known constant is an offset")
-    F, family = read_dictionary(F)[0], read_family(family)
+    (F, names), family = read_dictionary(F), read_family(family)
     ones, draws = np.ones(len(F)), family.per_draw(np.zeros(len(F)))[1]
     weight = ones if sample_weight is None else as_sample_weight(sample_weight, len(F))
     weight, offset = weight / weight.max(), per_row(0 if offset is None else offset, "offset", len(F))
-    return Rows(F, family, ones if draws is None else draws, weight / weight.mean(), offset, bool(intercept))
+    trials = ones if draws is None else draws
+    return Rows(F, names, family, trials, weight / weight.mean(), offset, bool(intercept))
 
 
 def read_truth(F: Any, true_mean: Any, family: Any, per_trial: bool | None = None, **options: Any) -> Truth:

@@ -19,7 +19,7 @@ THETA, UNIT = F @ [0.7, 0.4, -0.2, 0] + 0.2 * F[:, 0] ** 2, ca.Gaussian(1)
 @pytest.mark.parametrize("plain", [True, False])
 def test_each_replicate_is_the_fit_that_a_user_would_get(family, design, plain, monkeypatch):
     shift, n = 4 * (family.domain[1] == 0), None if design == "fixed" else 80
-    if family.name == "Binomial":  # As if the population were far larger than the sample.
+    if family.name == "Bernoulli":  # As if the population were far larger than the sample.
         monkeypatch.setattr("cvxagg.theory.replicates._SPARSE", 0)
     G, mean = F - shift, family.mean(THETA - shift) * getattr(family, "trials", 1)
     extras = {} if plain or design == "known" else {"offset": F[:, 0] / 9, "sample_weight": np.exp(F[:, 1])}

@@ -99,3 +99,20 @@ def test_the_bootstrap_of_the_estimator_for_known_design():
     fit = ca.aggregate(np.ones(40), y, ca.Gaussian(1), FREE, population=np.ones(7))
     estimate = theory.estimate_excess(fit, 100)
     assert estimate.mean == pytest.approx(y.var() / 80, abs=3 * estimate.standard_error)
+
+
+@pytest.mark.parametrize("design", ["fixed", "known", "random"])
+def test_a_set_may_name_columns_or_be_an_oracle(design):
+    def results(table, shape):
+        (run,) = theory.experiment(table, 0.6, "bernoulli", shape, M=[2], replicates=3, design=design).runs
+        return [*run.excess, run.mean_bound["L1" if design == "random" else "R1"].value]
+
+    table = dict(zip("abc", F.T, strict=True))
+    assert results(table, ca.Box(0, {"a": 0.01, "b": 1})) == pytest.approx(results(F, ca.Box(0, [0.01, 1])))
+    corners = ca.OracleSet(argmax=lambda z: np.eye(2)[z.argmax()])
+    assert results(F, corners) == pytest.approx(results(F, ca.Simplex()), rel=1e-3, abs=1e-7)
+
+
+def test_a_simulation_refuses_a_set_that_reads_the_sample():
+    with pytest.raises(ValueError, match="takes `data`"):
+        theory.simulate(F, 0.6, "bernoulli", lambda w, data: [cp.sum(data.theta) == data.y.sum()])
