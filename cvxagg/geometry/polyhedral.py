@@ -105,7 +105,7 @@ class Polyhedral(Structure):
         terms = any(term is not None and term.ndim > 1 for term in (self.lasso, self.ridge))
         return terms or bool(self.budget and np.ndim(self.budget.level))
 
-    def take(self, which: np.ndarray) -> Polyhedral:
+    def take(self, which: Any) -> Polyhedral:
         """Some problems of a stack."""
         if not self.stacked:
             return self

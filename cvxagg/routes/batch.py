@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.losses.kinds import OwnLoss
 from cvxagg.routes import settings
 from cvxagg.routes.certificate import DualPoint, certify_stack
 from cvxagg.routes.program import Point, Program
-from cvxagg.routes.subproblem.stacked import Steps, cholesky, stacked_solver
+from cvxagg.routes.subproblem.stacked import OwnHessians, cholesky, pivot, take
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import Order, Sums, dense
 from cvxagg.threads import single_blas
@@ -63,8 +64,6 @@ class Expansion:
     hessian: Array
     flattest: Array
 
-    # In memory the fits come last, so that NumPy's inner loops run along them.
-
     def moved(self, x: Array) -> Expansion:
         """The expansion of the same quadratic about another point."""
         gradient = self.gradient + np.einsum("kij,kj->ki", self.hessian, x - self.x)
@@ -77,7 +76,7 @@ def _take(stack: T, kept: np.ndarray) -> T:
     return (
         stack
         if kept.all()
-        else type(stack)(*(getattr(stack, f.name).T.take(np.flatnonzero(kept), -1).T for f in fields(stack)))
+        else type(stack)(*(take(getattr(stack, f.name), np.flatnonzero(kept)) for f in fields(stack)))
     )
 
 
@@ -184,15 +183,14 @@ def solve_stack(program: Program, y: Array, weight: Array, total: Array, count: 
     size = program.region.size
     found = Found(*(np.full((count, *shape), np.nan) for shape in [(size,), (), (), (), (size,)]))
     with single_blas(), np.errstate(all="ignore"):
-        if (solver := stacked_solver(program)) is not None:
-            _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), solver, tol, found).run()
+        if isinstance(program.region.structure, Polyhedral):
+            _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), tol, found).run()
     return found
 
 
 @dataclass
 class _Batch:
     samples: Samples
-    solver: Steps
     tol: float
     found: Found
 
@@ -237,9 +235,9 @@ class _Batch:
             means = here.hessian[:, 0, 1:] / here.hessian[:, :1, 0]
             gradient = gradient - here.gradient[:, :1] * means
             hessian = hessian - here.hessian[:, 1:, :1] * means[:, None]
-        x[:, 1:], multipliers = self.solver.solve(
-            which, hessian, gradient, here.x[:, 1:], self.null[which], exact
-        )
+        region, multipliers = self.samples.program.region.take(which), None
+        hessians = OwnHessians(hessian if region.quadratic is None else hessian + region.quadratic)
+        x[:, 1:] = pivot(region, hessians, gradient, here.x[:, 1:], self.null[which], settings.DAQP_RIDGE * (not exact))
         if intercept:
             x[:, 0] -= here.gradient[:, 0] / here.hessian[:, 0, 0] + np.vecdot(means, (x - here.x)[:, 1:])
         return x, multipliers
@@ -262,7 +260,7 @@ class _Batch:
         region, curvature = samples.program.region.take(which), here.hessian[:, 0, 0]
         stack: dict[str, Any] = {"null": null, "unit": unit, "total": 1.0, "region": region}
         program = replace(samples.program, **stack)
-        value, penalty = np.maximum(here.value, 0), self.solver.penalty(which, w, multipliers)
+        value, penalty = np.maximum(here.value, 0), region.penalty_at(w)
         spread = np.sqrt(2 * value * curvature)  # The slopes' root mean square, if the loss were quadratic.
         sums: Any = Sums._make([value, None, spread, curvature, here.flattest, None])
         intercept = here.x[:, 0] - w @ samples.level

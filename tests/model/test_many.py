@@ -128,8 +128,7 @@ def test_a_wrong_step_earns_no_proof(monkeypatch, singles):
     F, Y, _, W = problem("gaussian")
     model = ca.Model(F, Y[0])
     expected = model.solve_many(Y, W).weights
-    even = lambda self, which, hessian, gradient, w, *_: (np.full(w.shape, 1 / M), None)  # noqa: E731
-    monkeypatch.setattr("cvxagg.routes.subproblem.stacked.Orthants.solve", even)
+    monkeypatch.setattr("cvxagg.routes.batch.pivot", lambda *args: np.full(args[3].shape, 1 / M))
     np.testing.assert_allclose(model.solve_many(Y, W).weights, expected, atol=1e-9)
     assert len(singles) == K
 

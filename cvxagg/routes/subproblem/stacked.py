@@ -1,167 +1,168 @@
-"""Newton's subproblem for a stack of fits. Every array has a first axis with an entry for each."""
+"""Newton's subproblem for a stack of fits over a `Polyhedral` structure: block pivots, taken together.
+
+Every array has a first axis with an entry for each fit. In a round each fit minimises over its face, pins the
+weights that overshoot, and frees those whose multipliers have the wrong sign (Júdice and Pires, 1994). That
+can cycle, so `ActiveSet` finishes any fit that does not settle.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
-import daqp
 import numpy as np
+from scipy.linalg import lapack
 
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
-from cvxagg.routes.program import Program
+from cvxagg.routes.hessian import Hessian, Quadratic
+from cvxagg.routes.outcome import SolverFailure
 from cvxagg.routes.region import Region
-from cvxagg.routes.subproblem.base import Multipliers
+from cvxagg.routes.subproblem.active_set import ActiveSet
 
-_EQUALITY = 5  # DAQP's code for a row that must hold exactly.
-_FEWEST_PIVOTED = 60  # A round of pivots takes as long as this many calls of DAQP.
-_MOST_PIVOTS = 8  # Block pivots that have not settled after these many rounds may be cycling.
-_PIVOT_ERROR = 1e-13  # A bound or a multiplier may be missed by this much, as in DAQP_OPTIONS.
-
-
-class Steps(Protocol):
-    def solve(
-        self, which: np.ndarray, hessian: Array, gradient: Array, w: Array, null: Array, exact: bool
-    ) -> tuple[Array, Multipliers | None]:
-        """The minimisers of the models about w for the fits `which`, and NaN where none was found.
-
-        The Hessians are known to be definite only if `exact`.
-        """
-
-    def penalty(self, which: np.ndarray, w: Array, multipliers: Multipliers | None) -> Any:
-        """π(w)."""
-
-
-def stacked_solver(program: Program) -> Steps | None:
-    """The solver for the program's set and penalty, if there is one."""
-    return Orthants(program.region) if isinstance(program.region.structure, Polyhedral) else None
+_MOST_PIVOTS = 16  # Rounds, after which a fit is probably cycling.
+_BOLD_PIVOTS = 3  # After these rounds, a fit frees weights only while none overshoots.
+_PIVOT_ERROR = 1e-14  # A bound or a multiplier may be missed by this share of its unit, which is rounding.
+_LONG_STACK = 12  # Fits for each weight, above which NumPy along the stack beats LAPACK on each matrix.
 
 
 @dataclass
-class Orthants:
-    """For a `Polyhedral` structure: DAQP, in one orthant after another if there is a kink at zero."""
+class OwnHessians:
+    """A Hessian for each fit."""
 
-    region: Region
+    matrices: Array
 
-    def penalty(self, which: np.ndarray, w: Array, multipliers: Multipliers | None) -> Any:
-        return self.region.take(which).penalty_at(w)
+    def take(self, kept: np.ndarray) -> OwnHessians:
+        return OwnHessians(take(self.matrices, kept))
 
-    def solve(
-        self, which: np.ndarray, hessian: Array, gradient: Array, w: Array, null: Array, exact: bool
-    ) -> tuple[Array, None]:
-        whole, quadratic = self.region.take(which).structure, self.region.quadratic
-        assert isinstance(whole, Polyhedral)
-        if quadratic is not None:
-            hessian, gradient = hessian + quadratic, gradient + w @ quadratic
-        if whole.linear is not None:
-            gradient = gradient + whole.linear
-        ridge = 0.0 if whole.ridge is None else whole.ridge
-        size = np.sqrt(np.einsum("kii->ki", hessian) + ridge)
-        matrix, gradient = hessian / size[:, None], gradient + ridge * w
-        matrix /= size[:, :, None]
-        np.einsum("kii->ki", matrix)[:] = 1.0 if exact else 1 + settings.DAQP_RIDGE
-        # DAQP's tolerances are absolute, so steps are measured against the constant model's loss.
-        unit = np.sqrt(null)[:, None]
-        stretch, target, left = size / unit, np.empty_like(w), np.arange(len(w))
-        some: Any = slice(None)  # The same as `left`, but at first it copies nothing.
-        sign = np.where(
-            (np.where(w == 0, -gradient, w) >= 0) & (whole.upper > 0) | (whole.lower >= 0), 1.0, -1.0
-        )
-        for _ in range(settings.POLISH_STEPS):
-            part = whole.take(left)
-            budget, at = part.budget, w[some]
-            lower, upper, slope = part.lower, part.upper, gradient[some]
-            if part.kinked:
-                lower, upper, slope = part.orthant(sign[some], slope)
-            low, high, rows = (lower - at) * stretch[some], (upper - at) * stretch[some], at[:, None][:, :0]
-            if budget is not None:
-                normal = budget.normal * sign[some] if budget.absolute else budget.normal
-                rows, spare = normal / stretch[some], budget.level - np.vecdot(normal, at)
-                height = np.abs(rows).max(axis=1)
-                rows, high = (rows / height[:, None])[:, None], np.column_stack([high, spare / height])
-                low = np.column_stack([low, high[:, -1] - (0 if budget.equality else np.inf)])
-            equal = bool(budget and budget.equality)
-            d, prices = _boxed(matrix[some], slope / (size * unit)[some], rows, high, low, equal)
-            held, found = prices[:, : w.shape[1]], np.clip(at + d / stretch[some], lower, upper)
-            found = np.where(held < 0, lower, np.where(held > 0, upper, found))
-            if budget is not None:
-                found = np.where(budget.equality | (prices[:, -1:] != 0), part.balanced(found), found)
-            target[some] = found
-            if not part.kinked:
-                break
-            # A weight that is held at zero crosses it if its multiplier is more than the kink adds.
-            kink = 0.0 if part.lasso is None else part.lasso
-            if budget is not None and budget.absolute:
-                kink = kink + (prices[:, -1] * null[some] / height)[:, None] * budget.normal
-            room = np.where(sign[some] > 0, part.lower < 0, part.upper > 0)
-            crossing = (
-                (found == 0) & room & (-sign[some] * held * (size * unit)[some] > 2 * kink * (1 + 1e-12))
-            )
-            sign[some] *= 1 - 2 * crossing
-            some = left = left[crossing.any(axis=1)]
+    def matrix(self, k: int) -> Array:
+        return self.matrices[k]
+
+    def diagonal(self) -> Array:
+        return np.einsum("kii->ki", self.matrices)
+
+    def times(self, d: Array) -> Array:
+        return np.einsum("kij,kj->ki", self.matrices, d)
+
+    def solve(self, free: np.ndarray, diagonal: Array, sides: Array) -> Array:
+        """On the `free` weights, with this `diagonal`. `sides` has shape (K, M, 2), and is zero elsewhere."""
+        block = self.matrices * (mask := 1.0 * free)[:, None]
+        block *= mask[:, :, None]
+        np.einsum("kii->ki", block)[:] = diagonal
+        if len(free) > _LONG_STACK * free.shape[1]:
+            return substitute(cholesky(block.T), np.ascontiguousarray(sides.transpose(1, 2, 0))).transpose(2, 0, 1)
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(block, sides)
+        return sides * np.nan
+
+
+@dataclass
+class SharedHessian:
+    """One large Hessian for all the fits. The factors of their faces are kept from step to step."""
+
+    gram: Array
+    factors: dict[bytes, Array] = field(default_factory=dict)
+
+    def take(self, kept: np.ndarray) -> SharedHessian:
+        return self
+
+    def matrix(self, k: int) -> Array:
+        return self.gram
+
+    def diagonal(self) -> Array:
+        return self.gram.diagonal()
+
+    def times(self, d: Array) -> Array:
+        return d @ self.gram if d.any() else d
+
+    def solve(self, free: np.ndarray, diagonal: Array, sides: Array) -> Array:
+        for face, own, side in zip(free, diagonal, sides, strict=True):
+            if not len(chosen := face.nonzero()[0]):
+                continue
+            key = chosen.tobytes() + own.tobytes()
+            if (factor := self.factors.pop(key, None)) is None:
+                block = self.gram.take(chosen, 0).take(chosen, 1)
+                block.flat[:: len(chosen) + 1] = own[chosen]
+                factor, failed = lapack.dpotrf(block.T, lower=True, clean=False, overwrite_a=True)
+                factor = factor * np.nan if failed else factor
+            self.factors[key] = factor
+            if len(self.factors) > 2 * settings.LONGEST_SWEEP:
+                del self.factors[next(iter(self.factors))]
+            side[chosen] = lapack.dpotrs(factor, side[chosen], lower=True)[0]
+        return sides
+
+
+def pivot(
+    region: Region, hessians: OwnHessians | SharedHessian, gradient: Array, w: Array, null: Any, ridge: float
+) -> Array:
+    """The minimisers of the models about w, or NaN. The Hessians include the region's `quadratic`.
+
+    Their diagonals grow by the share `ridge`, which gives a singular one a minimum near w.
+    """
+    part = region.structure
+    assert isinstance(part, Polyhedral)
+    gradient = gradient if region.quadratic is None else gradient + w @ region.quadratic
+    extra = ridge * hessians.diagonal() + (0.0 if part.ridge is None else part.ridge) + 0 * w
+    diagonal = hessians.diagonal() + extra
+    slope = gradient + (0.0 if part.linear is None else part.linear) + (0.0 if part.ridge is None else part.ridge * w)
+    noise = _PIVOT_ERROR * np.sqrt(diagonal * np.reshape(null, (-1, 1)))
+    # In one orthant |w| is linear. A weight that is zero starts on the side where it would rather be.
+    sign = np.where((np.where(w == 0, -slope, w) >= 0) & (part.upper > 0) | (part.lower >= 0), 1.0, -1.0)
+    lower, upper, _ = part.orthant(sign, slope) if part.kinked else (part.lower, part.upper, None)
+    side = np.where(w <= lower, -1.0, 1.0 * (w >= upper))  # +1 at the upper bound, −1 at the lower, or 0.
+    target, left, at, faces = np.empty_like(w), np.arange(len(w)), w, hessians
+    for count in range(_MOST_PIVOTS):
+        lower, upper, tilt = part.orthant(sign, slope) if part.kinked else (part.lower, part.upper, slope)
+        budget, free, end = part.budget, side == 0, np.where(side > 0, upper, np.where(side < 0, lower, at))
+        normal = 0 * at + (0.0 if budget is None else budget.normal * (sign if budget.absolute else 1))
+        tilt = tilt + faces.times(end - at) + extra * (end - at)
+        move, along = faces.solve(free, diagonal, (np.array([-tilt.T, normal.T]) * free.T).T).transpose(2, 0, 1)
+        price, stuck = np.zeros((len(at), 1)), np.zeros_like(free)
+        if budget is not None:
+            excess = (normal * (end + move)).sum(axis=1) - budget.level
+            price[:, 0] = np.where(budget.equality | (excess > 0), excess / (normal * along).sum(axis=1), 0.0)
+            # If no weight is free to meet the budget, all those that could are freed.
+            stuck, price = ~np.isfinite(price) & (side * normal * excess[:, None] >= 0), np.where(np.isfinite(price), price, 0)
+            move = move - price * along
+        end, push = end + move, side * (tilt + faces.times(move) + price * normal)
+        over = 1.0 * (end > upper + noise / diagonal) - (end < lower - noise / diagonal)
+        freed = (push > noise) & (lower < upper) & ~stuck.any(axis=1, keepdims=True)
+        crossing = np.zeros_like(free)
+        if part.kinked:  # A weight that is held at zero crosses it if it is pushed harder than the kink resists.
+            kink = (0.0 if part.lasso is None else part.lasso) + (price * budget.normal if budget and budget.absolute else 0)
+            crossing = (end == 0) & np.where(sign > 0, part.lower < 0, part.upper > 0) & (-push > 2 * kink + noise)
+        calm = count < _BOLD_PIVOTS or ~over.any(axis=1, keepdims=True)
+        sign, changed = np.where(crossing & calm, -sign, sign), ((freed | crossing) & calm) | stuck
+        side, end = np.where(changed, 0.0, side) + over, np.minimum(np.maximum(end, lower), upper)
+        target[left] = end if budget is None else np.where(budget.equality | (price > 0), part.balanced(end), end)
+        going = np.flatnonzero((changed | (over != 0)).any(axis=1))
+        if len(going) < len(left):
+            left, part, faces = left[going], part.take(going), faces.take(going)
             if not len(left):
                 break
-        return target, None
+            stacks = at, slope, extra, diagonal, noise, sign, side
+            at, slope, extra, diagonal, noise, sign, side = (take(stack, going) for stack in stacks)
+    for k in left.tolist():
+        target[k] = _alone(region, k, hessians.matrix(k), gradient[k], w[k], np.broadcast_to(null, len(w))[k])
+    return target
 
 
-def _boxed(
-    matrix: Array, slope: Array, rows: Array, high: Array, low: Array, equality: bool
-) -> tuple[Array, Array]:
-    """Minimise ½dᵀ·matrix·d + slope·d with d, and then any row times d, between `low` and `high`.
-
-    It returns the minimisers, or NaN, and the multipliers. All the problems take block principal pivots
-    together (Júdice and Pires, 1994), from the face that they are on. DAQP finishes the last few.
-    """
-    (count, size), problem = slope.shape, (matrix, slope, rows, high, low)
-    if count < _FEWEST_PIVOTED:
-        return _each_by_daqp(*problem, equality)
-    d, prices, left = np.empty((size, count)), np.zeros(high.shape[::-1]), np.arange(count)
-    H, g, above, below = (np.ascontiguousarray(part.T) for part in (matrix, slope, high, low))
-    a, b = (np.ascontiguousarray(rows[:, 0].T), above[size]) if rows.shape[1] else (0 * g, 0 * g[0])
-    above, below, spare = above[:size], below[:size], np.empty(H.size)
-    side = 1 * (above == 0) - (below == 0)  # +1 at the upper bound, −1 at the lower, and 0 between.
-    if side.all():  # There is no earlier face, but one fit's is a fair guess at the others'.
-        side[:] = np.sign(_each_by_daqp(*(part[:1] for part in problem), equality)[1].T[:size])
-    for _ in range(_MOST_PIVOTS):
-        free, step = side == 0, np.where(side > 0, above, np.where(side < 0, below, 0.0))
-        factor = np.multiply(H, 1.0 * free, out=spare[: H.size].reshape(H.shape))
-        factor *= 1.0 * free[:, None]
-        np.einsum("iik->ik", factor)[:] = H[0, 0]
-        sides = np.stack([-g - np.einsum("ijk,jk->ik", H, step), a], axis=1) * free[:, None]
-        move, along = substitute(cholesky(factor), sides).swapaxes(0, 1)
-        excess, rate = np.einsum("ik,ik->k", a, step + move) - b, np.einsum("ik,ik->k", a, along)
-        price = np.where(equality | (excess > 0), excess / rate, 0.0)
-        step += move - price * along
-        held = -(g + np.einsum("ijk,jk->ik", H, step) + price * a) * ~free
-        d[:, left], prices[:size, left], prices[size:, left] = step, held, price
-        new = np.where(side * held < -_PIVOT_ERROR, 0, side)
-        new += 1 * (step > above + _PIVOT_ERROR) - (step < below - _PIVOT_ERROR)
-        # If no weight is free to meet the budget, all those that could are freed.
-        stuck = ~np.isfinite(price)
-        new[:, stuck] = np.where(side * a * excess > 0, 0, side)[:, stuck]
-        going = (new != side).any(axis=0) | ~np.isfinite(step).all(axis=0)
-        if len(left := left[kept := np.flatnonzero(going)]) < _FEWEST_PIVOTED:
-            break
-        H, g, a, b, above, below, side = (v.take(kept, axis=-1) for v in (H, g, a, b, above, below, new))
-    d.T[left], prices.T[left] = _each_by_daqp(*(part[left] for part in problem), equality)
-    return d.T, prices.T
+def _alone(region: Region, k: int, gram: Array, gradient: Array, w: Array, null: float) -> Array:
+    assert isinstance(region.structure, Polyhedral)
+    own, size = region.with_structure(region.structure.take(k)), np.sqrt(gram.diagonal())
+    vars(own)["quadratic"] = None  # It is already in the model.
+    if np.isfinite(gram.sum() + gradient.sum()) and size.all():
+        model = Quadratic(gradient, Hessian(np.array(gram), None, size), _PIVOT_ERROR * size * null**0.5)
+        with suppress(SolverFailure):
+            return ActiveSet(own, null).solve(model, np.array(w), 0.0).w
+    return w * np.nan
 
 
-def _each_by_daqp(
-    matrix: Array, slope: Array, rows: Array, high: Array, low: Array, equality: bool
-) -> tuple[Array, Array]:
-    sense, options = np.zeros(high.shape[1], dtype=np.intc), settings.DAQP_OPTIONS
-    sense[slope.shape[1] :] = _EQUALITY * equality
-    sound = np.isfinite(matrix.sum(axis=(1, 2)) + slope.sum(axis=1))
-    d, prices = np.full(slope.shape, np.nan), np.zeros(high.shape)
-    stacks = (np.ascontiguousarray(part[sound]) for part in (matrix, slope, rows, high, low))
-    if answers := [daqp.solve(*problem, sense, **options) for problem in zip(*stacks, strict=True)]:
-        x, _, status, details = zip(*answers, strict=True)
-        d[sound] = np.where(np.equal(status, 1)[:, None], x, np.nan)
-        prices[sound] = np.where(np.equal(status, 1)[:, None], [each["lam"] for each in details], 0)
-    return d, prices
+def take(stack: Array, kept: np.ndarray) -> Array:
+    """Some fits, by number. In memory the fits come last, so that NumPy's inner loops run along them."""
+    return stack.T.take(kept, -1).T
 
 
 def cholesky(matrix: Array) -> Array:
