@@ -11,8 +11,7 @@ from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array
 from cvxagg.losses import Loss
-from cvxagg.model.choice import Curve
-from cvxagg.model.folds import HeldOut
+from cvxagg.model.choice import Curve, HeldOut
 from cvxagg.progress import track
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.continuation import Continuation

@@ -86,7 +86,7 @@ class Polyhedral(Structure):
     def sparse_at(self) -> Any:
         kink = (self.lower == 0) | (self.upper == 0)
         if self.lasso is not None:
-            kink |= self.lasso > 0
+            kink = kink | (self.lasso > 0)
         if self.budget is not None and self.budget.absolute:
             kink |= self.budget.normal > 0
         return kink & (self.lower <= 0) & (self.upper >= 0)
@@ -162,7 +162,7 @@ class Polyhedral(Structure):
 
     def restrict(self, chosen: np.ndarray) -> Polyhedral:
         vectors = {name: getattr(self, name) for name in ("lower", "upper", "lasso", "ridge", "linear")}
-        kept: dict[str, Any] = {name: None if v is None else v[chosen] for name, v in vectors.items()}
+        kept: dict[str, Any] = {name: None if v is None else v[..., chosen] for name, v in vectors.items()}
         budget = self.budget and replace(self.budget, normal=self.budget.normal[chosen])
         return Polyhedral(budget=budget, constant=self.constant, **kept)
 

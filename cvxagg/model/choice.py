@@ -1,23 +1,32 @@
-"""Choose a set's parameter by cross-validation."""
+"""Cross-validate one model over several sets or penalties, and choose a parameter by that."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
+from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order, make_folds
+from cvxagg.held_out import standard_errors
 from cvxagg.inputs import Array
+from cvxagg.losses import Bernoulli
 from cvxagg.model.fit import Fit
-from cvxagg.model.folds import held_out_deviance
 from cvxagg.model.model import Model
-from cvxagg.model.path import Path, family_of_sets, path
+from cvxagg.model.path import Path, Variant, Variants, follow, path, variants_of
+from cvxagg.progress import track
+from cvxagg.rows.passes import moments
 from cvxagg.tables import Table
+from cvxagg.threads import single_blas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_LEAST_KEPT = 0.01  # A difference of Gram matrices that keeps less of a column has lost too many digits.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +43,8 @@ class Curve:
     best : float
         The value with the least deviance.
     cautious : float
-        The smallest value whose deviance is within one standard error of that.
+        Of the values whose deviance is within one standard error of that, the one that holds the weights
+        back most: the smallest radius, or the strongest penalty.
     """
 
     parameter: str
@@ -53,7 +63,14 @@ class Curve:
 
     @property
     def cautious(self) -> float:
-        return float(self.values[self.deviance <= (self.deviance + self.error)[self.position]].min())
+        near = self.values[
+            self.deviance <= self.deviance[self.position] + np.nan_to_num(self.error[self.position])
+        ]
+        return float(near.max() if self._rising_restricts else near.min())
+
+    @property
+    def _rising_restricts(self) -> bool:
+        return False
 
     def summary(self) -> Table:
         """The held-out deviance at each value."""
@@ -91,6 +108,13 @@ class Choice(Curve):
     def fit(self) -> Fit:
         return self.path[self.position]
 
+    @property
+    def _rising_restricts(self) -> bool:
+        least, most = (
+            self.path.points[k].mean_deviance for k in (self.values.argmin(), self.values.argmax())
+        )
+        return most - least > 1e-7 * abs(least)  # More than the fits' own error.
+
 
 def cross_validate_path(
     model: Model,
@@ -98,17 +122,21 @@ def cross_validate_path(
     parameter: Any = "radius",
     *,
     cv: Any = 5,
+    groups: Any = None,
     n_jobs: int | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Choice:
-    """The value of a set's parameter whose fits predict held-out rows best.
+    """The value of a parameter whose fits predict held-out rows best.
 
     Parameters
     ----------
     model, values, parameter, **options
         As for `path`.
     cv : int, scikit-learn splitter, or list of (training rows, held-out rows), default 5
+        For a time series, pass a ``TimeSeriesSplit``.
+    groups : array of shape (n,), optional
+        Rows of a group stay in one fold, and count as one observation. By default, copies of a row do.
     n_jobs : int, optional
         Folds to fit at once, through joblib.
     seed : int
@@ -119,12 +147,134 @@ def cross_validate_path(
     Choice
     """
     whole = path(model, values, parameter, **options)
-    name, sets = family_of_sets(model, parameter)
-    numbers = whole.values.tolist()
-    held_out = held_out_deviance(model, list(map(sets, numbers)), cv, n_jobs, seed, numbers, **options)
+    name, variants = whole.parameter, variants_of(model, parameter)
+    held_out = _cross_validate(model, variants, whole.values.tolist(), cv, groups, n_jobs, seed, options)
     if not np.isfinite(held_out.mean).any():
         raise InfeasibleError(
             f"at every {name}, some fold has no optimum or leaves the domain of {model.family.name} on a "
             "held-out row. Try smaller sets, or a log link"
         )
     return Choice(name, whole.values, held_out.mean, held_out.error(), whole)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Each candidate's deviance on each held-out row, of shape (candidates, rows), in the table's order.
+
+    A deviance is infinite if its θ left the family's domain, or if its fold had no optimum in the set.
+    """
+
+    by_row: Array
+    weight: Array | None
+    groups: Rows | None = None
+    ordered: bool = False
+
+    @property
+    def mean(self) -> Array:
+        return (
+            self.by_row.mean(axis=1) if self.weight is None else self.by_row @ self.weight / self.weight.sum()
+        )
+
+    def error(self, baseline: int | None = None) -> Array:
+        """The standard error of each mean, or of its difference from the mean of the candidate `baseline`."""
+        with np.errstate(invalid="ignore"):
+            values = self.by_row if baseline is None else self.by_row - self.by_row[baseline]
+        # One candidate's rows stay in the cache, but groups are better numbered only once.
+        parts = values[:, None] if self.groups is None else [values]
+        return np.concatenate(
+            [standard_errors(part.T, self.weight, self.groups, self.ordered) for part in parts]
+        )
+
+
+def held_out_deviance(
+    model: Model,
+    variants: Sequence[Variant],
+    cv: Any = 5,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    groups: Any = None,
+) -> HeldOut:
+    """Cross-validate unrelated sets and penalties on the same folds."""
+    listed = Variants("set", lambda position: variants[int(position)], related=False)
+    return _cross_validate(model, listed, range(len(variants)), cv, groups, n_jobs, seed, {})
+
+
+def _cross_validate(
+    model: Model,
+    variants: Variants,
+    values: Sequence[float],
+    cv: Any,
+    groups: Any,
+    n_jobs: int | None,
+    seed: int,
+    options: dict[str, Any],
+) -> HeldOut:
+    data, n = model.data, model.shape[0]
+    model.take(np.arange(1))  # That refuses rows that have changed, or are not in memory.
+    model = model._derived(replace(data, fingerprints=()))
+    vars(model.data).update(moments=data.moments, twins=data.twins)
+    y, weight = data.rows.y, data.sample_weight
+    clusters = copies(data.rows.F, y) if groups is None else group_codes(groups, n)
+    classes = isinstance(data.family, Bernoulli) or data.family.vector
+    given: dict[str, Any] = {
+        "split_params": {} if groups is None else None,
+        "stratify": classes,
+        "seed": seed,
+    }
+    folds = make_folds(cv, y, groups=clusters, weight=weight, **given)
+    jobs = (delayed(_fold)(model, variants, values, train, test, options) for train, test in folds)
+    results = track(Parallel(n_jobs, return_as="generator")(jobs), "Cross-validating", len(folds))
+    by_row, times = np.zeros((len(values), n)), np.zeros(n)
+    for deviances, (_, test) in zip(results, folds, strict=True):
+        times[test] += 1
+        for total, own in zip(by_row, deviances, strict=True):
+            total[test] += own
+    if (times != 1).any():  # A row that is held out twice gets the mean.
+        by_row = by_row[:, times > 0] / times[times > 0]
+    return HeldOut(by_row, cut(weight, times > 0), cut(clusters, times > 0), in_time_order(folds))
+
+
+def _fold(
+    model: Model,
+    variants: Variants,
+    values: Sequence[float],
+    train: Rows,
+    test: Rows,
+    options: dict[str, Any],
+) -> Array:
+    held_out, data = model.take(test), model.data
+    counts = np.bincount(train, minlength=model.shape[0])
+    left_out = counts == 0 if data.sample_weight is None else (counts == 0) & (data.sample_weight > 0)
+    own_penalty = hasattr(model.penalty, "for_rows")
+    plain = variants.regular and not (own_penalty or model._region.reads_data)
+    if not (
+        plain and data.moments is not None and left_out.sum() == len(test) <= len(train) and counts.max() == 1
+    ):
+        training = model.take(train)
+    else:  # Least squares needs only the Gram matrix, which is that of all the rows less the held-out ones.
+        training = model._derived(
+            data.with_sample_weight(counts * (1.0 if data.sample_weight is None else data.sample_weight))
+        )
+        training._whole = model._whole or data
+        with single_blas():
+            rest = data.moments - moments(held_out.data.rows)
+        if (rest.diagonal() > _LEAST_KEPT * data.moments.diagonal()).all():
+            vars(training.data).update(moments=rest, twins=data.twins)
+    if own_penalty:
+        at = variants.at
+        variants = variants._replace(
+            at=lambda v: (at(v)[0], training.penalty if at(v)[1] is model.penalty else at(v)[1])
+        )
+    fits = dict(enumerate(follow(training, variants, values, options)))
+    solved = {k: fit for k, fit in fits.items() if not isinstance(fit, Exception)}
+    deviances = np.full((len(values), len(test)), np.inf)
+    if solved:
+        weights = np.array([fit.weights for fit in solved.values()])
+        used = np.flatnonzero(weights.any(axis=0))
+        rows = held_out.data.rows
+        F = replace(rows if 2 * len(used) > rows.shape[1] else rows.columns(used), weight=None).ready().F
+        weights = weights if F.shape[-1] == weights.shape[1] else weights[:, used]
+        products = np.moveaxis(F @ weights.T, -1, 0) if F.ndim > 2 else weights @ F.T
+        for (k, fit), theta in zip(solved.items(), products, strict=True):
+            deviances[k] = held_out._deviances_at(theta + fit.intercept)
+    return deviances

@@ -393,14 +393,22 @@ class Model:
         rows, weight = self.data.rows, self.data.sample_weight
         weight = np.ones(self.shape[0]) if weight is None else weight
         used = np.flatnonzero(fit.weights)
+        product = replace(rows.columns(used), weight=None).ready().times(fit.weights[used])
+        return self._deviances_at(product + fit.intercept), weight
+
+    def _deviances_at(self, theta: Array) -> Array:
+        """Each row's deviance, given its θ less the offset."""
+        rows, weight, (low, high) = self.data.rows, self.data.sample_weight, self.family.domain
         with np.errstate(all="ignore"):
-            theta = replace(rows.columns(used), weight=None).ready().theta(fit.weights[used], fit.intercept)
-            inside = ((theta > self.family.domain[0]) & (theta < self.family.domain[1])).reshape(
-                len(theta), -1
-            )
-            values = np.where(inside.all(axis=1), 2 * self.family.value(theta, rows.y), np.inf)
-            draws = np.ones_like(weight) if rows.weight is None else rows.weight / weight
-            return np.where(draws > 0, values * draws, 0.0), weight
+            theta = theta if rows.offset is None else theta + rows.offset
+            values = 2 * self.family.value(theta, rows.y)
+            if not low < theta.min() <= theta.max() < high:
+                inside = ((theta > low) & (theta < high)).reshape(len(theta), -1).all(axis=1)
+                values = np.where(inside, values, np.inf)
+            if rows.weight is None:
+                return values
+            draws = rows.weight if weight is None else rows.weight / weight
+            return np.where(draws > 0, values * draws, 0.0)
 
     def __repr__(self) -> str:
         penalised = "" if self.penalty is None else ", with a penalty"

@@ -32,6 +32,7 @@ _TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in 
 _PRODUCTS = 2**18  # Entries of the rows' outer products that are held at once.
 _HESSIANS = 2**20  # Entries of the Hessians of one stack.
 _MOST_FITS = 1_024  # More would share no more overhead, and would leave the cache.
+_MOST_COLUMNS = 100  # With more, a fit's own arithmetic dwarfs the overhead.
 _TOTALS = 1e-100, 1e100  # Weights that sum to more or to less could overflow, or lose digits.
 
 
@@ -43,15 +44,24 @@ class Found(NamedTuple):
     objectives: Array
     gaps: Array
     gradients: Array
+    losses: Array  # The objectives less the penalty.
+
+    @classmethod
+    def blank(cls, count: int, size: int) -> Found:
+        return cls(*(np.full((count, *shape), np.nan) for shape in [(size,), (), (), (), (size,), ()]))
+
+
+def can_stack(program: Program) -> bool:
+    """Whether the loss's formulas take a stack of θ, and the rows are in memory."""
+    loss = program.loss
+    plain = program.smooth and loss.nonnegative and not (loss.vector or isinstance(loss, OwnLoss))
+    return plain and type(program.rows) is Rows and program.linear is None
 
 
 def stack_size(program: Program) -> int:
     """How many fits like this one to solve together, or 0 if they are better solved one by one."""
-    rows, loss = program.rows, program.loss
-    plain = program.smooth and loss.nonnegative and not (loss.vector or isinstance(loss, OwnLoss))
-    if not plain or type(rows) is not Rows or rows.shape[1] > settings.LARGEST_DAQP:
-        return 0
-    return min(_HESSIANS // (rows.shape[1] + 1) ** 2, _MOST_FITS) if program.linear is None else 0
+    size = program.rows.shape[1]
+    return min(_HESSIANS // (size + 1) ** 2, _MOST_FITS) * (can_stack(program) and size <= _MOST_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -180,8 +190,7 @@ def solve_stack(program: Program, y: Array, weight: Array, total: Array, count: 
 
     They replace those of `program`, whose structure may be a stack too.
     """
-    size = program.region.size
-    found = Found(*(np.full((count, *shape), np.nan) for shape in [(size,), (), (), (), (size,)]))
+    found = Found.blank(count, program.region.size)
     with single_blas(), np.errstate(all="ignore"):
         if isinstance(program.region.structure, Polyhedral):
             _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), tol, found).run()
@@ -237,7 +246,9 @@ class _Batch:
             hessian = hessian - here.hessian[:, 1:, :1] * means[:, None]
         region, multipliers = self.samples.program.region.take(which), None
         hessians = OwnHessians(hessian if region.quadratic is None else hessian + region.quadratic)
-        x[:, 1:] = pivot(region, hessians, gradient, here.x[:, 1:], self.null[which], settings.DAQP_RIDGE * (not exact))
+        x[:, 1:] = pivot(
+            region, hessians, gradient, here.x[:, 1:], self.null[which], settings.DAQP_RIDGE * (not exact)
+        )
         if intercept:
             x[:, 0] -= here.gradient[:, 0] / here.hessian[:, 0, 0] + np.vecdot(means, (x - here.x)[:, 1:])
         return x, multipliers
@@ -258,28 +269,36 @@ class _Batch:
             null = np.minimum(null, here.value)
         unit = samples.program.unit * np.sqrt(null / samples.program.null)
         region, curvature = samples.program.region.take(which), here.hessian[:, 0, 0]
-        stack: dict[str, Any] = {"null": null, "unit": unit, "total": 1.0, "region": region}
-        program = replace(samples.program, **stack)
-        value, penalty = np.maximum(here.value, 0), region.penalty_at(w)
+        stack: dict[str, Any] = {"null": null, "unit": unit, "region": region}
+        program, value = replace(samples.program, **stack), np.maximum(here.value, 0)
         spread = np.sqrt(2 * value * curvature)  # The slopes' root mean square, if the loss were quadratic.
-        sums: Any = Sums._make([value, None, spread, curvature, here.flattest, None])
-        intercept = here.x[:, 0] - w @ samples.level
-        point = Point(w, intercept, value + penalty, penalty, sums, Order.GRAM)  # type: ignore[arg-type]
         first, gradient = 0.0 * value, here.gradient
         if end is not None:
             first, gradient = samples.fenchel_young(which, here.x, end - here.x), here.moved(end).gradient
-        terms = np.minimum(
-            program.scales, np.sqrt(np.einsum("kii->ki", here.hessian)[:, 1:] / curvature[:, None])
-        )
+        sizes = np.sqrt(np.einsum("kii->ki", here.hessian)[:, 1:] / curvature[:, None])
+        terms = np.minimum(program.scales, sizes) * spread[:, None]
         imbalance = gradient[:, 0] / np.maximum(spread, settings.TINY)
-        dual = DualPoint(first, gradient[:, 1:], terms * spread[:, None], imbalance, multipliers)  # type: ignore[arg-type]
-        gaps = certify_stack(program, point, dual, self.tol)
-        if program.can_escape and (far := program.saturated(point)).any() and not region.coercive:
-            gaps[far] = np.nan  # There may be no optimum, which the single solver decides.
-        slopes = here.gradient[:, 1:] + here.gradient[:, :1] * samples.level
-        answers: list[Any] = [w, intercept, point.objective, gaps, slopes]
-        for column, values in zip(self.found, answers, strict=True):
+        dual = DualPoint(first, gradient[:, 1:], terms, imbalance, multipliers)
+        slopes, sums = (
+            here.gradient[:, 1:] + here.gradient[:, :1] * samples.level,
+            (value, spread, curvature, here.flattest),
+        )
+        found = prove(program, w, here.x[:, 0] - w @ samples.level, sums, dual, slopes, self.tol)
+        for column, values in zip(self.found, found, strict=True):
             column[which] = values
+
+
+def prove(
+    program: Program, w: Array, intercepts: Any, means: Any, dual: DualPoint, gradients: Array, tol: float
+) -> Found:
+    """Certify a stack. `means` has those of ℓ, |ℓ′| and ℓ″ over the rows, and then the least ℓ″."""
+    program, penalty = replace(program, total=1.0), program.region.penalty_at(w)
+    objectives = means[0] + penalty
+    point = Point(w, intercepts, objectives, penalty, Sums(means[0], None, *means[1:]), Order.GRADIENT)
+    gaps = certify_stack(program, point, dual, tol)
+    if program.can_escape and (far := program.saturated(point)).any() and not program.region.coercive:
+        gaps[far] = np.nan  # There may be no optimum, which the single solver decides.
+    return Found(w, intercepts, objectives, gaps, gradients, means[0])
 
 
 def _well_conditioned(here: Expansion) -> bool:

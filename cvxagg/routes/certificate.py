@@ -36,10 +36,10 @@ from cvxagg.solvers.barriers import Barrier
 class DualPoint:
     """What the certificate needs to know of u, and the set's multipliers that go with it."""
 
-    fenchel_young: float  # The first bracket.
+    fenchel_young: Any  # The first bracket.
     gradient: Array  # g, with any linear term of the objective.
     terms: Array  # The size of the terms that were summed into g.
-    imbalance: float = 0.0  # The mean of u, as a share of the mean of |u|.
+    imbalance: Any = 0.0  # The mean of u, as a share of the mean of |u|.
     multipliers: Multipliers | None = None
     # How u is made: given row by row (with no entries if it is zero), or as ℓ′ plus the change that a Hessian
     # predicts for some moves.

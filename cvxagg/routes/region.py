@@ -64,7 +64,7 @@ class Region:
         vars(region).update(structure=structure, quadratic=self.quadratic)
         return region
 
-    def take(self, which: np.ndarray) -> Region:
+    def take(self, which: Any) -> Region:
         """The region of some problems of a stack."""
         stacked = isinstance(structure := self.structure, Polyhedral) and structure.stacked
         return self.with_structure(structure.take(which)) if stacked else self  # type: ignore[union-attr]

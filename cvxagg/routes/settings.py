@@ -117,6 +117,7 @@ FEWEST_LAZY_ROWS = 1_000  # Dense constraints are generated on demand once there
 LAZY_ROWS_PER_WEIGHT = 4  # and this many for each weight, since few more than one each can bind.
 
 LONGEST_SWEEP = 16  # Values of a path that share a Hessian. Further apart, their curvatures differ too much.
+LARGEST_SWEPT = 1_000  # Columns, beyond which the factors of those values' faces take more than 200 MB.
 FURTHEST_GUESS = 3.0  # Along a path, a secant is trusted for this many times its own length.
 
 # Losses with kinks

@@ -1,20 +1,23 @@
-"""Solve a path a window of values at a time, where one stack of exact Hessians would cost too much.
+"""Solve a path a window of values at a time.
 
-The values of a window share one set of columns and one Hessian, from its middle. They take their steps
-together, so each pass over F serves them all. One product with the whole dictionary then gives each its own
-certificate. The next window begins at the first value that did not get one.
+If the problem is small, a window is one stack of `routes.batch`, with exact Hessians. Otherwise its values
+share one set of columns and one Hessian, from its middle. They take their steps together, so each pass over F
+serves them all. One product with the whole dictionary then gives each its own certificate. The next window
+begins at the first value that did not get one.
 """
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
-from cvxagg.routes.batch import Found, prove
+from cvxagg.routes.batch import Found, prove, solve_stack, stack_size
 from cvxagg.routes.certificate import DualPoint
 from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.hessian import Hessian, read_hessian
@@ -28,13 +31,15 @@ from cvxagg.threads import single_blas
 _MOST_STEPS = 16  # A value that needs more is better off with a new Hessian.
 _BRISK = 10  # If all the values of a window need fewer steps, the next window is longer.
 _SPARE_COLUMNS = 100  # Beyond twice those that are foreseen to enter.
+_LONGEST_STACK = 64  # A default path may end at any value, and those beyond it are then wasted.
+_CHEAP_STACK = 4e5  # n·M², below which a Hessian for each value costs less than the further steps of a sweep.
 _MOST_ENTRIES = 2**22  # Of a window's θ, and of its weights.
 
 
 def can_sweep(program: Program) -> bool:
     """The rows must be ready as they are, and the Hessian small enough to keep many factors of."""
     rows = program.rows
-    plain = rows.transform is None and rows.F.dtype == np.float64 and program.region.quadratic is None
+    plain = rows.transform is None and rows.F.dtype == np.float64
     return plain and (rows.shape[1] <= min(rows.shape[0], settings.LARGEST_SWEPT) or worthwhile(program))
 
 
@@ -49,12 +54,39 @@ class Sweep:
     length: int = 4
     tried: dict[int, Warm] = field(default_factory=dict)  # Where an earlier window left a value.
     constant: Hessian | None = None  # That of least squares on all the columns.
+    first: int = 0
+    found: Found | None = None  # The last window, which began at the position `first`,
+    seconds: float = 0.0  # and its time for each value.
 
-    def window(self, first: int) -> Found | None:
+    def fit(self, position: int) -> tuple[Found, int] | None:
+        """The window that proves this value's fit, and its row there."""
+        (n, size), began = self.program.rows.shape, time.perf_counter()
+        small = n * size**2 <= _CHEAP_STACK and size < n and stack_size(self.program) > 0
+        for attempt in range(3):  # A second window has the columns that the first one lacked.
+            if self.found is not None and (row := position - self.first) < len(self.found.gaps):
+                if self.found.gaps[row] >= 0:
+                    return self.found, row
+                if small:
+                    break
+            if attempt < 2:
+                self.first, self.found = position, self._stack(position) if small else self._window(position)
+                self.seconds = (time.perf_counter() - began) / (len(self.found.gaps) if self.found else 1)
+        return None
+
+    def _stack(self, first: int) -> Found:
+        which, rows = np.arange(first, min(first + _LONGEST_STACK, len(self.values))), self.program.rows
+        program = replace(self.program, region=self.program.region.take(which))
+        weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
+        return solve_stack(
+            program, rows.y[None], weight[None], np.array([program.total]), len(which), self.tol
+        )
+
+    def _window(self, first: int) -> Found | None:
         """The fits from this position on, with NaN for the gaps that were not proven."""
         most = max(_MOST_ENTRIES // max(self.program.rows.shape), 1)
         which = np.arange(first, min(first + min(self.length, most), len(self.values)))
-        starts = [self.tried.pop(k, None) or self.line.start(self.values[k], np.inf) for k in which.tolist()]
+        reach = settings.FURTHEST_GUESS * settings.LONGEST_SWEEP
+        starts = [self.tried.pop(k, None) or self.line.start(self.values[k], reach) for k in which.tolist()]
         if not (known := [start for start in starts if start is not None]):
             return None
         with single_blas(), np.errstate(all="ignore"):
@@ -74,7 +106,7 @@ class Sweep:
         return found
 
     def _columns(self, which: np.ndarray, starts: list[Warm]) -> np.ndarray:
-        """Those in use, and those that the foreseen gradients ask for. Starts that ask too much are dropped."""
+        """Those in use, and those that the foreseen gradients ask for. Starts that ask too much go."""
         program = self.program
         (n, size), structure = program.rows.shape, program.region.structure
         if not worthwhile(program):
@@ -84,7 +116,9 @@ class Sweep:
         for k, start in enumerate(starts):
             assert start.gradient is not None
             used |= start.w != 0
-            own = np.minimum(costs, structure.take(which[k]).reduced_costs(start.gradient, start.w) * program.units)
+            own = np.minimum(
+                costs, structure.take(which[k]).reduced_costs(start.gradient, start.w) * program.units
+            )
             entering = np.count_nonzero((own < 0) & ~used)
             if k and entering > _SPARE_COLUMNS + used.sum() / 2:
                 del starts[k:]
@@ -115,7 +149,6 @@ class Sweep:
         theta, d, shift = np.empty((len(w), len(y))), np.zeros_like(w), np.zeros(len(w))
         lengths = np.full(len(w), np.inf)
         for steps in range(1, _MOST_STEPS + 1):
-            w[left], level[left] = w[left] + d[left], level[left] + shift[left]
             theta[left] = here = w[left] @ F.T + level[left, None] + offset
             slopes = np.array([loss.derivatives(row, y)[0] * share for row in here])
             slope, means = slopes.sum(axis=1), hessian.means
@@ -124,14 +157,15 @@ class Sweep:
             d[left] = move = end - w[left]
             shift[left] = -slope / hessian.level - move @ means
             length = np.hypot(np.linalg.norm(move * part.scales, axis=1), shift[left]) / program.unit
-            going = (length > settings.NEGLIGIBLE_STEP * self.tol) | ((end == 0) != (w[left] == 0)).any(axis=1)
+            going = (length > settings.NEGLIGIBLE_STEP * self.tol) | ((end == 0) != (w[left] == 0)).any(
+                axis=1
+            )
             going = (going | (steps == 1)) & (length < 2 * lengths[left])
             lengths[left] = length if steps > 1 else np.inf
             if steps == _MOST_STEPS or not going.any():
                 break
-            # w + d need not round to the end itself, which has exact zeros and bounds.
             left = left[going]
-            w[left], d[left] = end[going], 0
+            w[left], level[left] = end[going], level[left] + shift[left]
         change = curvature * (d @ F.T + shift[:, None])
         weights = np.zeros((len(w), region.size))
         weights[:, chosen] = w
@@ -146,7 +180,9 @@ def _restricted(region: Region, chosen: np.ndarray) -> Region:
     return region if len(chosen) == region.size else region.with_structure(region.structure.restrict(chosen))
 
 
-def _certified(program: Program, w: Array, intercepts: Array, theta: Array, change: Array, tol: float) -> Found:
+def _certified(
+    program: Program, w: Array, intercepts: Array, theta: Array, change: Array, tol: float
+) -> Found:
     """Judge each fit over all the columns, by the dual point u = ℓ′ + change."""
     loss, rows, sums, u = program.loss, program.rows, [], np.empty_like(theta)
     share = (np.ones(len(rows.y)) if rows.weight is None else rows.weight) / program.total
@@ -161,3 +197,37 @@ def _certified(program: Program, w: Array, intercepts: Array, theta: Array, chan
     gradient, imbalance = u @ rows.F, u.sum(axis=1) / np.maximum(spread, settings.TINY)
     dual = DualPoint(first, gradient, program.scales * spread[:, None], imbalance)
     return prove(program, w, intercepts, (value, spread, curvature, flattest), dual, gradient, tol)
+
+
+def proportional(regions: list[Region], probes: list[float], values: Array) -> Region | None:
+    """One stack for all the `values`, if they only multiply a budget's level, a lasso or a ridge.
+
+    That is judged from the regions at three falling `probes`.
+    """
+    top, _, bottom = structures = [region.structure for region in regions]
+    if not isinstance(top, Polyhedral) or not isinstance(bottom, Polyhedral):
+        return None
+
+    def scaled(at: Any) -> Polyhedral:
+        terms = {name: getattr(top, name) for name in ("lasso", "ridge")}
+        own = {
+            name: np.multiply.outer(at, term / probes[0])
+            for name, term in terms.items()
+            if term is not None and not np.array_equal(term, getattr(bottom, name))
+        }
+        if top.budget and bottom.budget and top.budget.level != bottom.budget.level:
+            own["budget"] = replace(top.budget, level=top.budget.level / probes[0] * at)
+        return replace(top, **own)
+
+    linear = all(same(structure, scaled(value)) for structure, value in zip(structures, probes, strict=True))
+    if not linear or any(region.quadratic is not None for region in regions):
+        return None
+    return regions[0].with_structure(scaled(values))
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two structures, or two of their fields, agree to rounding."""
+    if a is None or b is None or hasattr(a, "__dataclass_fields__"):
+        names = getattr(a, "__dataclass_fields__", ())
+        return type(a) is type(b) and all(same(getattr(a, name), getattr(b, name)) for name in names)
+    return a is b or bool(np.all(a == b)) or np.allclose(a, b, rtol=settings.ROUNDING, atol=0)

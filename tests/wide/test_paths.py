@@ -81,7 +81,7 @@ def test_cross_validation_matches_a_loop():
             fit = ca.aggregate(F[train], y[train], constraint=ca.Ball(1, radius))
             errors[k, test] = (fit.predict(F[test]) - y[test]) ** 2
     np.testing.assert_allclose(choice.deviance[:3], errors.mean(axis=1)[:3], rtol=1e-5)
-    np.testing.assert_allclose(choice.error[:3], errors.std(axis=1)[:3] / np.sqrt(60), rtol=1e-4)
+    np.testing.assert_allclose(choice.error[:3], errors.std(axis=1, ddof=1)[:3] / np.sqrt(60), rtol=1e-4)
     assert 2 <= choice.cautious <= choice.best == choice.fit.constraint.radius
     assert "held-out deviance" in choice.summary()
 

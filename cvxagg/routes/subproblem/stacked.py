@@ -52,7 +52,9 @@ class OwnHessians:
         block *= mask[:, :, None]
         np.einsum("kii->ki", block)[:] = diagonal
         if len(free) > _LONG_STACK * free.shape[1]:
-            return substitute(cholesky(block.T), np.ascontiguousarray(sides.transpose(1, 2, 0))).transpose(2, 0, 1)
+            return substitute(cholesky(block.T), np.ascontiguousarray(sides.transpose(1, 2, 0))).transpose(
+                2, 0, 1
+            )
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(block, sides)
         return sides * np.nan
@@ -106,7 +108,11 @@ def pivot(
     gradient = gradient if region.quadratic is None else gradient + w @ region.quadratic
     extra = ridge * hessians.diagonal() + (0.0 if part.ridge is None else part.ridge) + 0 * w
     diagonal = hessians.diagonal() + extra
-    slope = gradient + (0.0 if part.linear is None else part.linear) + (0.0 if part.ridge is None else part.ridge * w)
+    slope = (
+        gradient
+        + (0.0 if part.linear is None else part.linear)
+        + (0.0 if part.ridge is None else part.ridge * w)
+    )
     noise = _PIVOT_ERROR * np.sqrt(diagonal * np.reshape(null, (-1, 1)))
     # In one orthant |w| is linear. A weight that is zero starts on the side where it would rather be.
     sign = np.where((np.where(w == 0, -slope, w) >= 0) & (part.upper > 0) | (part.lower >= 0), 1.0, -1.0)
@@ -118,25 +124,38 @@ def pivot(
         budget, free, end = part.budget, side == 0, np.where(side > 0, upper, np.where(side < 0, lower, at))
         normal = 0 * at + (0.0 if budget is None else budget.normal * (sign if budget.absolute else 1))
         tilt = tilt + faces.times(end - at) + extra * (end - at)
-        move, along = faces.solve(free, diagonal, (np.array([-tilt.T, normal.T]) * free.T).T).transpose(2, 0, 1)
+        move, along = faces.solve(free, diagonal, (np.array([-tilt.T, normal.T]) * free.T).T).transpose(
+            2, 0, 1
+        )
         price, stuck = np.zeros((len(at), 1)), np.zeros_like(free)
         if budget is not None:
             excess = (normal * (end + move)).sum(axis=1) - budget.level
             price[:, 0] = np.where(budget.equality | (excess > 0), excess / (normal * along).sum(axis=1), 0.0)
             # If no weight is free to meet the budget, all those that could are freed.
-            stuck, price = ~np.isfinite(price) & (side * normal * excess[:, None] >= 0), np.where(np.isfinite(price), price, 0)
+            stuck, price = (
+                ~np.isfinite(price) & (side * normal * excess[:, None] >= 0),
+                np.where(np.isfinite(price), price, 0),
+            )
             move = move - price * along
         end, push = end + move, side * (tilt + faces.times(move) + price * normal)
         over = 1.0 * (end > upper + noise / diagonal) - (end < lower - noise / diagonal)
         freed = (push > noise) & (lower < upper) & ~stuck.any(axis=1, keepdims=True)
         crossing = np.zeros_like(free)
-        if part.kinked:  # A weight that is held at zero crosses it if it is pushed harder than the kink resists.
-            kink = (0.0 if part.lasso is None else part.lasso) + (price * budget.normal if budget and budget.absolute else 0)
-            crossing = (end == 0) & np.where(sign > 0, part.lower < 0, part.upper > 0) & (-push > 2 * kink + noise)
+        if (
+            part.kinked
+        ):  # A weight that is held at zero crosses it if it is pushed harder than the kink resists.
+            kink = (0.0 if part.lasso is None else part.lasso) + (
+                price * budget.normal if budget and budget.absolute else 0
+            )
+            crossing = (
+                (end == 0) & np.where(sign > 0, part.lower < 0, part.upper > 0) & (-push > 2 * kink + noise)
+            )
         calm = count < _BOLD_PIVOTS or ~over.any(axis=1, keepdims=True)
         sign, changed = np.where(crossing & calm, -sign, sign), ((freed | crossing) & calm) | stuck
         side, end = np.where(changed, 0.0, side) + over, np.minimum(np.maximum(end, lower), upper)
-        target[left] = end if budget is None else np.where(budget.equality | (price > 0), part.balanced(end), end)
+        target[left] = (
+            end if budget is None else np.where(budget.equality | (price > 0), part.balanced(end), end)
+        )
         going = np.flatnonzero((changed | (over != 0)).any(axis=1))
         if len(going) < len(left):
             left, part, faces = left[going], part.take(going), faces.take(going)
