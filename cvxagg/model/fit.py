@@ -12,6 +12,7 @@ from cvxagg.duality.ties import duplicate_notes, quickly_unique, share_evenly, t
 from cvxagg.geometry.base import ConvexSet
 from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
+from cvxagg.model.intervals import intervals
 from cvxagg.model.predictor import Predictor
 from cvxagg.reading.columns import ChangedError
 from cvxagg.routes.certificate import Solution
@@ -118,6 +119,7 @@ class Fit(Predictor, Questions):
         return Table(self._heading, ["column", "weight", "mean deviance"], rows, verdict + notes)
 
     report = assessment.report
+    intervals = intervals
 
     def plot(self) -> "Figure":
         """Draw the weights, and each column's deviance against the aggregate's."""

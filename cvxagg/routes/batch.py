@@ -28,7 +28,7 @@ from cvxagg.threads import single_blas
 T = TypeVar("T", bound=Any)
 
 _MOST_STEPS = 25  # Full steps that have not converged by now are going round, or down a tail.
-_TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in the core's own cache.
+TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in the core's own cache.
 _PRODUCTS = 2**18  # Entries of the rows' outer products that are held at once.
 _HESSIANS = 2**20  # Entries of the Hessians of one stack.
 _MOST_FITS = 1_024  # More would share no more overhead, and would leave the cache.
@@ -111,8 +111,8 @@ class Samples:
     ) -> Iterator[tuple[Array, Any, Iterator[tuple[slice, Array, Array]]]]:
         """For each block of rows: [1, F], the offsets, and the y and weights of `width` fits at a time."""
         n, size = self.program.rows.shape
-        length = min(n, max(2 * _PRODUCTS // (size + 1) ** 2, 256), _TILE // 16)
-        width = width or _TILE // length
+        length = min(n, max(2 * _PRODUCTS // (size + 1) ** 2, 256), TILE // 16)
+        width = width or TILE // length
 
         def fits(rows: slice) -> Iterator[tuple[slice, Array, Array]]:
             for start in range(0, len(which), width):

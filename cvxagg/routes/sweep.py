@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
-from cvxagg.routes.batch import Found, prove, solve_stack, stack_size
+from cvxagg.routes.batch import TILE, Found, prove, solve_stack, stack_size
 from cvxagg.routes.certificate import DualPoint
 from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.hessian import Hessian, read_hessian
@@ -30,7 +31,8 @@ from cvxagg.threads import single_blas
 
 _MOST_STEPS = 16  # A value that needs more is better off with a new Hessian.
 _BRISK = 10  # If all the values of a window need fewer steps, the next window is longer.
-_SPARE_COLUMNS = 100  # Beyond twice those that are foreseen to enter.
+_MOST_ENTERING = 100  # New columns in a window, beyond half of those in use. More are hard to foresee.
+_SPARE_COLUMNS = 60  # Beyond those that are foreseen to enter.
 _LONGEST_STACK = 64  # A default path may end at any value, and those beyond it are then wasted.
 _CHEAP_STACK = 4e5  # n·M², below which a Hessian for each value costs less than the further steps of a sweep.
 _MOST_ENTRIES = 2**22  # Of a window's θ, and of its weights.
@@ -51,7 +53,7 @@ class Sweep:
     values: Array
     line: Continuation
     tol: float
-    length: int = 4
+    length: int = 4  # Of the next window.
     tried: dict[int, Warm] = field(default_factory=dict)  # Where an earlier window left a value.
     constant: Hessian | None = None  # That of least squares on all the columns.
     first: int = 0
@@ -60,8 +62,7 @@ class Sweep:
 
     def fit(self, position: int) -> tuple[Found, int] | None:
         """The window that proves this value's fit, and its row there."""
-        (n, size), began = self.program.rows.shape, time.perf_counter()
-        small = n * size**2 <= _CHEAP_STACK and size < n and stack_size(self.program) > 0
+        small, began = self._is_small, time.perf_counter()
         for attempt in range(3):  # A second window has the columns that the first one lacked.
             if self.found is not None and (row := position - self.first) < len(self.found.gaps):
                 if self.found.gaps[row] >= 0:
@@ -72,6 +73,11 @@ class Sweep:
                 self.first, self.found = position, self._stack(position) if small else self._window(position)
                 self.seconds = (time.perf_counter() - began) / (len(self.found.gaps) if self.found else 1)
         return None
+
+    @cached_property
+    def _is_small(self) -> bool:
+        n, size = self.program.rows.shape
+        return n * size**2 <= _CHEAP_STACK and size < n and stack_size(self.program) > 0
 
     def _stack(self, first: int) -> Found:
         which, rows = np.arange(first, min(first + _LONGEST_STACK, len(self.values))), self.program.rows
@@ -101,6 +107,8 @@ class Sweep:
         }
         if steps >= _MOST_STEPS:
             self.length = max(self.length // 2, 1)
+        elif self.constant is not None:
+            self.length = settings.LONGEST_SWEEP
         elif steps < _BRISK:
             self.length = min(self.length + self.length // 2 + 1, settings.LONGEST_SWEEP)
         return found
@@ -112,19 +120,18 @@ class Sweep:
         if not worthwhile(program):
             return np.arange(size)
         assert isinstance(structure, Polyhedral)
-        used, costs, wanted = ~structure.sparse_at.reshape(-1, size).all(axis=0), np.full(size, np.inf), 0
-        for k, start in enumerate(starts):
-            assert start.gradient is not None
-            used |= start.w != 0
-            own = np.minimum(
-                costs, structure.take(which[k]).reduced_costs(start.gradient, start.w) * program.units
+        while True:
+            last = starts[-1]
+            assert last.gradient is not None
+            used = ~structure.take(which[0]).sparse_at | np.any([start.w != 0 for start in starts], axis=0)
+            costs = (
+                structure.take(which[len(starts) - 1]).reduced_costs(last.gradient, last.w) * program.units
             )
-            entering = np.count_nonzero((own < 0) & ~used)
-            if k and entering > _SPARE_COLUMNS + used.sum() / 2:
-                del starts[k:]
+            entering = np.count_nonzero((costs < 0) & ~used)
+            if len(starts) == 1 or entering <= _MOST_ENTERING + used.sum() / 2:
                 break
-            costs, wanted = own, min(entering, max(_SPARE_COLUMNS, used.sum()))
-        count = min(used.sum() + wanted + _SPARE_COLUMNS, size)
+            del starts[len(starts) * 3 // 4 :]
+        count = min(used.sum() + min(entering, _MOST_ENTERING + used.sum()) + _SPARE_COLUMNS, size)
         if used.sum() >= n or count > settings.LARGEST_SWEPT:
             return np.arange(0)
         return np.sort(np.argpartition(np.where(used, -np.inf, costs), count - 1)[:count])
@@ -145,12 +152,15 @@ class Sweep:
             hessian = read_hessian(part, sums, Order.GRAM, middle)
             self.constant = hessian if whole and loss.quadratic else None
         assert hessian.gram is not None
-        faces, left = SharedHessian(hessian.gram), np.arange(len(w))
+        ridges = np.ndim(getattr(narrow.structure, "ridge", 0)) > 1
+        faces, left = SharedHessian(hessian.gram, (middle[0] != 0) & (not ridges)), np.arange(len(w))
         theta, d, shift = np.empty((len(w), len(y))), np.zeros_like(w), np.zeros(len(w))
         lengths = np.full(len(w), np.inf)
         for steps in range(1, _MOST_STEPS + 1):
             theta[left] = here = w[left] @ F.T + level[left, None] + offset
-            slopes = np.array([loss.derivatives(row, y)[0] * share for row in here])
+            slopes = here
+            for tile in _tiles(here):
+                slopes[tile] = loss.derivatives(here[tile], y)[0] * share
             slope, means = slopes.sum(axis=1), hessian.means
             gradient = slopes @ F - slope[:, None] * means
             end = pivot(narrow.take(left), faces, gradient, w[left], program.null, settings.SINGULAR)
@@ -175,6 +185,12 @@ class Sweep:
         return found, steps
 
 
+def _tiles(theta: Array) -> list[slice]:
+    """As many fits at a time as stay in the cache."""
+    width = max(TILE // theta.shape[1], 1)
+    return [slice(start, start + width) for start in range(0, len(theta), width)]
+
+
 def _restricted(region: Region, chosen: np.ndarray) -> Region:
     assert region.structure is not None
     return region if len(chosen) == region.size else region.with_structure(region.structure.restrict(chosen))
@@ -186,17 +202,22 @@ def _certified(
     """Judge each fit over all the columns, by the dual point u = ℓ′ + change."""
     loss, rows, sums, u = program.loss, program.rows, [], np.empty_like(theta)
     share = (np.ones(len(rows.y)) if rows.weight is None else rows.weight) / program.total
-    for k, row in enumerate(theta):
-        slope, curvature = loss.derivatives(row, rows.y)
-        inside = loss.domain[0] < row.min() and row.max() < loss.domain[1]
-        value = loss.value(row, rows.y) @ share if inside else np.inf
-        first = loss.fenchel_young(row, rows.y, slope, curvature, change[k]) @ share
-        u[k] = (slope + change[k]) * share
-        sums.append([value, np.abs(u[k]).sum(), curvature @ share, curvature.min(), first])
-    value, spread, curvature, flattest, first = np.transpose(sums)
+    for tile in _tiles(theta):
+        slope, curvature = loss.derivatives(part := theta[tile], rows.y)
+        inside = (loss.domain[0] < part.min(axis=1)) & (part.max(axis=1) < loss.domain[1])
+        value = np.where(inside, loss.value(part, rows.y) @ share, np.inf)
+        first = loss.fenchel_young(part, rows.y, slope, curvature, change[tile]) @ share
+        u[tile] = (slope + change[tile]) * share
+        sums.append([value, np.abs(u[tile]).sum(axis=1), curvature @ share, curvature.min(axis=1), first])
+    means, (first,) = np.split(np.concatenate(sums, axis=1), [4])
+    spread = means[1]
     gradient, imbalance = u @ rows.F, u.sum(axis=1) / np.maximum(spread, settings.TINY)
-    dual = DualPoint(first, gradient, program.scales * spread[:, None], imbalance)
-    return prove(program, w, intercepts, (value, spread, curvature, flattest), dual, gradient, tol)
+    parts = []
+    for tile in _tiles(w):
+        dual = DualPoint(first[tile], gradient[tile], program.scales * spread[tile, None], imbalance[tile])
+        some = replace(program, region=program.region.take(tile))
+        parts.append(prove(some, w[tile], intercepts[tile], means[:, tile], dual, dual.gradient, tol))
+    return Found(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def proportional(regions: list[Region], probes: list[float], values: Array) -> Region | None:

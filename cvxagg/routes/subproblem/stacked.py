@@ -8,7 +8,7 @@ can cycle, so `ActiveSet` finishes any fit that does not settle.
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -60,12 +60,18 @@ class OwnHessians:
         return sides * np.nan
 
 
-@dataclass
 class SharedHessian:
-    """One large Hessian for all the fits. The factors of their faces are kept from step to step."""
+    """One large Hessian H for all the fits, whose faces are all near one `base` face.
 
-    gram: Array
-    factors: dict[bytes, Array] = field(default_factory=dict)
+    The principal pivot transform of H on the base takes (Hx on the base, x elsewhere) to (x on the base, Hx
+    elsewhere). Any other face then needs a system only as large as its difference from the base (Tsatsomeros,
+    2000). The base must be empty if the fits differ in their `diagonal`.
+    """
+
+    def __init__(self, gram: Array, base: np.ndarray) -> None:
+        self.gram, self.base = gram, base
+        self.transform: Array | None = None
+        self.factors: dict[bytes, Any] = {}
 
     def take(self, kept: np.ndarray) -> SharedHessian:
         return self
@@ -79,21 +85,49 @@ class SharedHessian:
     def times(self, d: Array) -> Array:
         return d @ self.gram if d.any() else d
 
+    def _transformed(self, diagonal: Array) -> Array:
+        """With the rows and columns of the base first."""
+        self.order, count = np.argsort(~self.base, kind="stable"), np.count_nonzero(self.base)
+        matrix, (B, N) = self.gram.take(self.order, 0).take(self.order, 1), (slice(count), slice(count, None))
+        matrix.flat[:: len(matrix) + 1] = self.plain = diagonal[self.order]
+        factor, failed = lapack.dpotrf(matrix[B, B]) if count else (matrix, True)
+        if failed or not (factor.diagonal() ** 2 > settings.WELL_CONDITIONED * self.plain[B]).all():
+            self.base = np.zeros_like(self.base)
+            return matrix
+        root = lapack.dtrtri(factor, overwrite_c=True)[0]
+        across = root.T @ matrix[B, N]
+        matrix[N, N] -= across.T @ across
+        matrix[B, B], matrix[N, B] = root @ root.T, (across := root @ across).T
+        matrix[B, N] = -across
+        return matrix
+
     def solve(self, free: np.ndarray, diagonal: Array, sides: Array) -> Array:
-        for face, own, side in zip(free, diagonal, sides, strict=True):
-            if not len(chosen := face.nonzero()[0]):
+        if self.transform is None:
+            self.transform = self._transformed(diagonal[0])
+        transform, order = self.transform, self.order
+        base, shape = self.base[order], (len(free), 2, len(order))
+        sides = sides.swapaxes(1, 2).take(order, 2)
+        given = sides * base
+        missed = sides * ~base - (given.reshape(-1, len(order)) @ transform.T).reshape(shape)
+        for k, (face, extra) in enumerate(
+            zip(free[:, order] != base, diagonal[:, order] - self.plain, strict=True)
+        ):
+            if not len(changed := face.nonzero()[0]):
                 continue
-            key = chosen.tobytes() + own.tobytes()
-            if (factor := self.factors.pop(key, None)) is None:
-                block = self.gram.take(chosen, 0).take(chosen, 1)
-                block.flat[:: len(chosen) + 1] = own[chosen]
-                factor, failed = lapack.dpotrf(block.T, lower=True, clean=False, overwrite_a=True)
-                factor = factor * np.nan if failed else factor
+            if (factor := self.factors.pop(key := changed.tobytes() + extra.tobytes(), None)) is None:
+                block = transform[changed[:, None], changed]
+                block.flat[:: len(changed) + 1] += extra[changed]
+                factor = lapack.dgetrf(block, overwrite_a=True)[:2]
             self.factors[key] = factor
             if len(self.factors) > 2 * settings.LONGEST_SWEEP:
                 del self.factors[next(iter(self.factors))]
-            side[chosen] = lapack.dpotrs(factor, side[chosen], lower=True)[0]
-        return sides
+            given[k][:, changed] = lapack.dgetrs(*factor, missed[k][:, changed].T)[0].T
+        count, found = np.count_nonzero(base), np.empty(shape)
+        given[..., :count] = (given.reshape(-1, len(order)) @ transform[:count].T).reshape(
+            len(free), 2, count
+        )
+        found[..., order] = given
+        return found.swapaxes(1, 2) * free[:, :, None]
 
 
 def pivot(
