@@ -243,7 +243,7 @@ def _fold(
     options: dict[str, Any],
 ) -> Array:
     held_out, data = model.take(test), model.data
-    counts = np.bincount(train, minlength=model.shape[0])
+    counts: Any = np.bincount(train, minlength=model.shape[0])
     left_out = counts == 0 if data.sample_weight is None else (counts == 0) & (data.sample_weight > 0)
     own_penalty = hasattr(model.penalty, "for_rows")
     plain = variants.regular and not (own_penalty or model._region.reads_data)

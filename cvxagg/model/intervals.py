@@ -140,7 +140,7 @@ def _reach(table: Array, centre: Array, bounds: list[Array], tail: float) -> Arr
     that stick. So its tail is divided by their number, as by Bonferroni, and by two for the missing side.
     """
     ties = _TIE * np.ptp(table, axis=0)
-    stuck = np.any([np.abs(table - place) <= ties for place in (0.0, *bounds)], axis=0).mean(axis=0)
+    stuck = np.any([np.abs(table - place) <= ties for place in (0 * ties, *bounds)], axis=0).mean(axis=0)
     stuck[-1] = 0  # The intercept is free.
     tails = tail / (1 + 2 * stuck * stuck.sum())
     ends = [np.quantile(column, [own, 1 - own]) for column, own in zip(table.T, tails, strict=True)]

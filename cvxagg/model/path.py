@@ -337,7 +337,7 @@ def _default_path(model: Model, variants: Variants, options: dict[str, Any]) -> 
     n = len(y) if model.data.sample_weight is None else np.count_nonzero(model.data.sample_weight)
 
     def can_interpolate(fit: Fit | Pending) -> bool:
-        return separable or 2 * np.count_nonzero(fit.weights) >= n
+        return bool(separable or 2 * np.count_nonzero(fit.weights) >= n)
 
     fits: list[Fit | Pending] = []
     for fit in track(_fits(model, variants, values, options), "Path"):
