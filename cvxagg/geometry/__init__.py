@@ -1,19 +1,17 @@
 """Convex sets of weights."""
 
 from cvxagg.geometry.algebra import Hull
+from cvxagg.geometry.balls import KSupportBall, OWLBall, WassersteinBall
 from cvxagg.geometry.base import ConvexSet, SetLike, as_set
 from cvxagg.geometry.catalogue import (
     Ellipsoid,
     GroupBall,
     KLBall,
-    KSupportBall,
     NonNegative,
     Ordered,
-    OWLBall,
     Polytope,
     TopK,
     TotalVariation,
-    WassersteinBall,
 )
 from cvxagg.geometry.oracle import OracleSet
 from cvxagg.geometry.sets import Ball, Box, Simplex, Unconstrained

@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,7 +18,15 @@ from cvxagg.inputs import Array, Names
 from cvxagg.lazy import cp
 
 SetLike: TypeAlias = Callable[..., Any]  # A ConvexSet, or a function from w to constraints.
-_CLOSED_FORMS = "support", "project", "latex", "_describe"
+_CLOSED_FORMS = "support", "project", "latex", "_describe", "_oracles"
+Oracle = Callable[[Array], Array]
+
+
+class Oracles(NamedTuple):
+    """From z to a point of a set with the largest z·w, and from a vector to the nearest point."""
+
+    argmax: Oracle | None = None
+    project: Oracle | None = None
 
 
 @runtime_checkable
@@ -64,6 +72,10 @@ class ConvexSet(ABC):
     def _describe(self, into: Description) -> bool:
         """Add this set's terms and say so, if that can be done without cvxpy, which is slow to load."""
         return False
+
+    def _oracles(self, size: int) -> Oracles:
+        """Those that a catalogue set has beside its constraints."""
+        return Oracles()
 
     def __copy__(self) -> Self:
         """A set that a later `set_params` on this one leaves alone. Arrays and functions are shared."""

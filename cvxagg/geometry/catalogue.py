@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.base import ConvexSet
-from cvxagg.geometry.norms import norm, project_unit_ball
+from cvxagg.geometry.norms import project_unit_ball
 from cvxagg.geometry.recognise import Description, Terms
 from cvxagg.geometry.sets import Box
-from cvxagg.geometry.sorting import project_owl_ball, sorting_network
 from cvxagg.inputs import Array, as_floats, refuse_non_finite
 from cvxagg.lazy import cp
 
@@ -103,11 +101,11 @@ class Polytope(ConvexSet):
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
         constraints = []
         if self.A is not None:
-            A = _matrix(self.A, "A", w.size)
-            constraints.append(A @ w <= _vector(self.b, "b", len(A)))
+            A = as_matrix(self.A, "A", w.size)
+            constraints.append(A @ w <= as_numbers(self.b, "b", len(A)))
         if self.A_eq is not None:
-            A = _matrix(self.A_eq, "A_eq", w.size)
-            constraints.append(A @ w == _vector(self.b_eq, "b_eq", len(A)))
+            A = as_matrix(self.A_eq, "A_eq", w.size)
+            constraints.append(A @ w == as_numbers(self.b_eq, "b_eq", len(A)))
         return constraints
 
 
@@ -126,7 +124,7 @@ class GroupBall(ConvexSet):
     radius: float = 1.0
 
     def __post_init__(self) -> None:
-        _require_radius(self.radius)
+        require_radius(self.radius)
         labels, numbers = np.asarray(self.groups, dtype=object), dict[Any, int]()
         if labels.ndim != 1 or any(isinstance(label, list | range | np.ndarray) for label in labels):
             raise ValueError("groups must hold one label for each column, such as [0, 0, 1]")
@@ -182,18 +180,18 @@ class Ellipsoid(ConvexSet):
     radius: float = 1.0
 
     def __post_init__(self) -> None:
-        _require_radius(self.radius)
-        matrix = _matrix(self.matrix, "matrix", len(np.atleast_2d(self.matrix)))
+        require_radius(self.radius)
+        matrix = as_matrix(self.matrix, "matrix", len(np.atleast_2d(self.matrix)))
         if np.abs(matrix - matrix.T).max() > 1e-8 * np.abs(matrix).max():
             raise ValueError("the matrix of an ellipsoid must be symmetric")
         try:
             self._root = np.linalg.cholesky(matrix, upper=True)
         except np.linalg.LinAlgError:
             raise ValueError("the matrix of an ellipsoid must be positive definite") from None
-        self._axes, self._centre = np.linalg.inv(self._root), _vector(self.centre, "centre", len(matrix))
+        self._axes, self._centre = np.linalg.inv(self._root), as_numbers(self.centre, "centre", len(matrix))
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        return [cp.norm2(_matrix(self._root, "matrix", w.size) @ (w - self._centre)) <= self.radius]
+        return [cp.norm2(as_matrix(self._root, "matrix", w.size) @ (w - self._centre)) <= self.radius]
 
     def support(self, z: Array) -> float:
         return float(z @ self._centre + self.radius * np.linalg.norm(z @ self._axes))
@@ -215,7 +213,7 @@ class KLBall(ConvexSet):
     radius: float = 0.1
 
     def __post_init__(self) -> None:
-        _require_radius(self.radius)
+        require_radius(self.radius)
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
         prior = self._prior(w.size)
@@ -248,7 +246,7 @@ class KLBall(ConvexSet):
         return top + spread * dual(brentq(lambda t: dual(t)[1], np.log(self.radius) / 2, 40, xtol=1e-9))[0]
 
     def _prior(self, size: int) -> Array:
-        return _distribution(self, self.prior, size)
+        return as_distribution(self, self.prior, size)
 
 
 @dataclass
@@ -263,7 +261,7 @@ class TotalVariation(ConvexSet):
     radius: float = 1.0
 
     def __post_init__(self) -> None:
-        _require_radius(self.radius)
+        require_radius(self.radius)
 
     def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
         return [cp.norm1(w[1:] - w[:-1]) <= self.radius] if w.size > 1 else []
@@ -292,112 +290,8 @@ class TopK(ConvexSet):
         return [(cp.sum_largest(w, int(self.k)) if self.k < w.size else cp.sum(w)) <= self.mass]
 
 
-@dataclass
-class OWLBall(ConvexSet):
-    """{w : Σ λⱼ·|w|₍ⱼ₎ ≤ radius}, with the largest |w| first: correlated columns get weights of equal size.
-
-    This is the ball of the ordered weighted ℓ1 norm, which is also the norm of SLOPE and of OSCAR.
-
-    Parameters
-    ----------
-    weights : array of shape (M,), optional
-        The λⱼ, which must not rise nor be negative. By default they fall evenly from 2 to 1.
-    radius : float
-    """
-
-    weights: ArrayLike | None = None
-    radius: float = 1.0
-
-    def __post_init__(self) -> None:
-        _require_radius(self.radius)
-        self._levels(1 if self.weights is None else np.size(self.weights))
-
-    def _levels(self, size: int) -> Array:
-        levels = _vector(np.linspace(2, 1, size) if self.weights is None else self.weights, "weights", size)
-        if (np.diff(levels, append=0) > 0).any() or not levels[0]:
-            raise ValueError("the weights of an OWL ball must not rise, nor be negative, nor all be 0")
-        return levels
-
-    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        ordered, network = sorting_network(cp.abs(w))
-        return [self._levels(w.size) @ ordered <= self.radius, *network]
-
-    def support(self, z: Array) -> float:
-        return self.radius * float(np.max(np.cumsum(-np.sort(-np.abs(z))) / np.cumsum(self._levels(len(z)))))
-
-    def project(self, w: Array) -> Array:
-        return project_owl_ball(w, self._levels(len(w)), self.radius)
-
-
-@dataclass
-class KSupportBall(ConvexSet):
-    """The convex hull of the weights with at most k entries that are not zero, and with ‖w‖₂ ≤ radius.
-
-    Parameters
-    ----------
-    k : int
-        1 gives the ℓ1 ball, and M the ℓ2 ball.
-    radius : float
-    """
-
-    k: int = 1
-    radius: float = 1.0
-
-    def __post_init__(self) -> None:
-        _require_radius(self.radius)
-        if not (self.k >= 1 and float(self.k).is_integer()):
-            raise ValueError(f"k must be a whole number from 1, not {self.k!r}")
-
-    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        # The norm's square is the least Σ wⱼ²/sⱼ over 0 ≤ s ≤ 1 with Σ sⱼ ≤ k. A cone says w² ≤ cost·share.
-        share, cost = cp.Variable(w.size), cp.Variable(w.size)
-        cones = cp.SOC(cost + share, cp.vstack([2 * w, cost - share]))
-        limits = [cp.sum(cost) <= self.radius, share <= self.radius, cp.sum(share) <= self.k * self.radius]
-        return [*limits, cones] if self.radius else [w == 0]
-
-    def support(self, z: Array) -> float:
-        return self.radius * norm(np.sort(np.abs(z))[-int(self.k) :], 2)
-
-
-@dataclass
-class WassersteinBall(ConvexSet):
-    """{w in the simplex : moving the mass of `prior` to w costs at most `radius`}.
-
-    Parameters
-    ----------
-    prior : array of shape (M,) or dict, optional
-        As for `KLBall`, but a zero does not exclude its column.
-    radius : float
-    cost : array of shape (M,) or (M, M), optional
-        Each column's place on a line, along which mass pays for its distance. The default is 0, 1, 2 and so
-        on. A matrix gives the cost from each column to each other, and needs a plan with M² entries.
-    """
-
-    prior: ArrayLike | Mapping[Any, float] | None = None
-    radius: float = 0.1
-    cost: ArrayLike | None = None
-
-    def __post_init__(self) -> None:
-        _require_radius(self.radius)
-
-    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
-        prior = _distribution(self, self.prior, w.size)
-        if np.ndim(self.cost) == 2 and np.size(self.cost) > w.size:  # type: ignore[arg-type]
-            if len(cost := _matrix(self.cost, "cost", w.size)) != w.size:
-                raise ValueError(f"cost must be a square matrix, but has shape {cost.shape}")
-            plan = cp.Variable(cost.shape, name="plan")
-            margins = [cp.sum(plan, axis=1) == prior, cp.sum(plan, axis=0) == w]
-            return [cp.sum(cp.multiply(cost, plan)) <= self.radius, plan >= 0, *margins]
-        # On a line, mass need only flow between neighbours.
-        places = _vector(np.arange(w.size) if self.cost is None else self.cost, "cost", w.size)
-        order, flow = np.argsort(places, kind="stable"), cp.Variable(w.size, name="flow")
-        arrives = flow - sp.eye_array(w.size, k=-1) @ flow == (prior - w)[order]
-        distances = np.diff(places[order], append=places.max())
-        return [distances @ cp.abs(flow) <= self.radius, w >= 0, cp.sum(w) == 1, arrives]
-
-
-def _distribution(owner: ConvexSet, prior: Any, size: int) -> Array:
-    shares = _vector(
+def as_distribution(owner: ConvexSet, prior: Any, size: int) -> Array:
+    shares = as_numbers(
         owner._context.per_column(1.0 if prior is None else prior, "prior", size, 0.0), "prior", size
     )
     if shares.min() < 0 or not shares.any():
@@ -405,14 +299,14 @@ def _distribution(owner: ConvexSet, prior: Any, size: int) -> Array:
     return shares / shares.sum()
 
 
-def _require_radius(radius: float) -> None:
+def require_radius(radius: float) -> None:
     if not np.isfinite(radius):
         raise ValueError(f"radius must be finite, not {radius!r}")
     if radius < 0:
         raise InfeasibleError(f"a set of radius {radius!r} is empty")
 
 
-def _matrix(values: Any, what: str, n_columns: int) -> Array:
+def as_matrix(values: Any, what: str, n_columns: int) -> Array:
     matrix = np.atleast_2d(as_floats(values.toarray() if hasattr(values, "toarray") else values, what))
     if matrix.ndim != 2 or matrix.shape[1] != n_columns:
         raise ValueError(
@@ -422,7 +316,7 @@ def _matrix(values: Any, what: str, n_columns: int) -> Array:
     return matrix
 
 
-def _vector(values: Any, what: str, size: int) -> Array:
+def as_numbers(values: Any, what: str, size: int) -> Array:
     vector = as_floats(values, what)
     vector = vector[:, 0] if vector.shape == (size, 1) else vector
     if vector.shape not in ((), (size,)) or not np.isfinite(vector).all():

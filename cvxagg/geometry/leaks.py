@@ -15,7 +15,7 @@ _SMALLEST_FOLD = 3  # A fold has at least a third of the rows. Far longer consta
 
 def refuse_leak(constants: Iterable[Any], F: Any, y: Array, fewest: int) -> None:
     """Raise if some constant has at least `fewest` rows, and those of y or of F are among them."""
-    for constant in constants:
+    for constant in filter(np.ndim, constants):
         for table in (constant[:, None],) if constant.ndim == 1 else (constant, constant.T):
             if table.ndim != 2 or table.shape[0] < fewest:
                 continue

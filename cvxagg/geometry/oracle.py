@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.geometry.algebra import Hull, Image, Multiple, Sum
-from cvxagg.geometry.base import ConvexSet
+from cvxagg.geometry.base import ConvexSet, Oracle, Oracles
 from cvxagg.geometry.extremes import maximisers, rays
 from cvxagg.geometry.norms import ROUNDING
 from cvxagg.geometry.recognise import Description, Terms, UnstructuredError
@@ -20,7 +19,6 @@ from cvxagg.geometry.wolfe import nearest_point
 from cvxagg.inputs import Array, as_floats
 from cvxagg.lazy import cp
 
-Oracle = Callable[[Array], Array]
 # How many times the set's own size a point is sent away before it is projected. The projection then lies
 # about as far in that direction as any point does, and has lost that many units of rounding.
 _FAR = 1e6
@@ -68,11 +66,6 @@ class OracleSet(ConvexSet):
         return f"OracleSet({', '.join(f'{name}=...' for name in given)})"
 
 
-class Oracles(NamedTuple):
-    argmax: Oracle | None
-    project: Oracle | None = None
-
-
 def _ask(name: str, oracle: Oracle, z: Array) -> Array:
     """The user's function may change its argument, reuse its result, or give that as a matrix."""
     answer: Any = oracle(z.copy())
@@ -101,13 +94,15 @@ def oracles(shape: ConvexSet, size: int) -> Oracles:
     if isinstance(shape, Hull):
         points = shape._table(size)
         return Oracles(lambda z: points[np.argmax(points @ z)])
+    if any(own := shape._oracles(size)):
+        return own
     description = Description.free(size)
     try:
         structure = description.structure() if all(p._describe(description) for p in shape.parts()) else None
     except UnstructuredError:
         structure = None
     if maximisers(structure, np.ones((1, size))) is None:
-        return Oracles(None)
+        return Oracles()
     return Oracles(lambda z: maximisers(structure, z[None])[0])  # type: ignore[index]
 
 
@@ -227,7 +222,7 @@ class Oracular(Structure):
     def gap(self, gradient: Array, w: Array, noise: Array, ceiling: Any = np.inf) -> Any:
         slope, ridge = gradient + self.slope(w), np.min(self.penalty.ridge)
         if self.argmax:  # A ridge lies above its tangent.
-            return slope @ (w - self.argmax(-slope))
+            return self.rise(-slope, w, noise)
         if ridge > 0:  # It lies above a round one of its least strength, too.
             d = self.prox(w - slope / ridge, 0.0)[0] - w
             blur = ROUNDING * np.abs(slope) @ (np.abs(w) + np.abs(slope) / ridge)
@@ -235,5 +230,9 @@ class Oracular(Structure):
                 return gap
         if self._normal and (np.abs(slope + self._normal[0]) <= noise).all():
             return self._normal[0] @ (self._normal[1] - w)
-        point = self.furthest(-slope, w)
-        return slope @ (w - point) + self._rise(-slope, point, noise)
+        return self.rise(-slope, w, noise)
+
+    def rise(self, z: Array, w: Array, noise: Any) -> float:
+        """An upper bound on z·(v − w) over the set."""
+        point = self.furthest(z, w)
+        return float(z @ (point - w)) + (0.0 if self.argmax else self._rise(z, point, noise))

@@ -65,12 +65,12 @@ def call(function: Callable[..., Any], w: cp.Expression, context: Context) -> li
             items = _listed(function, variable, arguments)
         finally:
             variable.__class__, variable.context = before
-        stated = [item for item in items if isinstance(item, Canonical)]
-        used = [leaf for item in stated for leaf in item.variables()]
-        if used and not arguments.get("data") and not any(v is variable or v.id == variable.id for v in used):
+        used = {leaf.id for item in items if isinstance(item, cp.Constraint) for leaf in item.variables()}
+        only_constraints = all(isinstance(item, cp.Constraint) for item in items)
+        if used and only_constraints and variable.id not in used and "data" not in arguments:
             raise ValueError(
-                f"nothing that {getattr(function, '__name__', 'the function')} returns uses the function's "
-                "argument: it is all on another variable"
+                f"no constraint of {getattr(function, '__name__', 'the set')} uses the function's argument: "
+                "they are on another variable"
             )
         return [_mended(item, variable, w) if isinstance(item, Canonical) else item for item in items]
 

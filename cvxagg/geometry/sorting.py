@@ -1,4 +1,4 @@
-"""The ordered weighted ℓ1 norm: a compact conic form, and the projection on to its ball."""
+"""The ordered weighted ℓ1 norm: a compact conic form, and the oracles of its ball."""
 
 from __future__ import annotations
 
@@ -39,10 +39,18 @@ def sorting_network(values: cp.Expression) -> tuple[cp.Expression, list[cp.Const
     return x[wires], constraints
 
 
+def best_in_owl_ball(z: Array, levels: Array, radius: float) -> Array:
+    """The vertex with the largest z·w. Each vertex has some weights of one size, and the rest zero."""
+    order, totals, point = np.argsort(-np.abs(z)), np.cumsum(levels), np.zeros(len(z))
+    last = int(np.argmax(np.cumsum(np.abs(z)[order]) / totals))
+    point[order[: last + 1]] = radius / totals[last]
+    return np.sign(z) * point
+
+
 def project_owl_ball(w: Array, levels: Array, radius: float) -> Array:
     """Sorted, the nearest point is the isotonic regression of |w| − t·levels, cut off at zero.
 
-    Its norm is convex and piecewise linear in t, so Newton's method finds t exactly (Li and Li, 2021).
+    Its norm is convex and piecewise linear in t, so Newton's method finds t exactly.
     """
     from scipy.optimize import isotonic_regression
 

@@ -146,7 +146,11 @@ class Model:
             for field, value in part.get_params(deep=False).items():
                 refuse_reordered(value, f"{type(part).__name__}'s {field}", self.names)
         table = Table(self.data.rows, self.data.sample_weight, self._frame, self.intercept)
-        region = Region(self.constraint._bound(Context(self.names, table)), self.penalty, self.shape[1])
+        region = Region(
+            self.constraint._bound(Context(self.names or self.constraint._context.names, table)),
+            self.penalty,
+            self.shape[1],
+        )
         region.validate()
         return self.data.pooled.within_range(region) if self.data.pooled else region
 

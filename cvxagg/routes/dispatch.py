@@ -17,7 +17,7 @@ from cvxagg.routes.existence import refuse_constant_edge
 from cvxagg.routes.hessian import quadratic, read_hessian
 from cvxagg.routes.intercept import as_column, solve_as_column
 from cvxagg.routes.nonsmooth import solve_kinked
-from cvxagg.routes.oracle import solve_by_oracle
+from cvxagg.routes.oracle import solve_by_oracle, solve_by_shortcut
 from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Program
 from cvxagg.routes.smooth import fit_all_columns, fit_few_columns
@@ -62,6 +62,8 @@ def _solve(
     kinked = isinstance(program.loss, PiecewiseLinear)
     if program.region.oracle and (program.smooth or kinked) and method != "conic" and solver is None:
         return solve_by_oracle(program, tol, trace, warm)
+    if method != "conic" and solver is None and (solution := solve_by_shortcut(program, tol, trace, warm)):
+        return solution
     if method == "conic" or not (program.smooth or (kinked and solver is None)):
         if solution := solve_conic(program, solver, tol, trace):
             return solution

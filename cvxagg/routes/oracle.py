@@ -33,6 +33,18 @@ def solve_by_oracle(program: Program, tol: float, trace: Trace, warm: Warm | Non
     return Newton(program, solvers, trace, point, hessian).minimise(tol, step)
 
 
+def solve_by_shortcut(program: Program, tol: float, trace: Trace, warm: Warm | None) -> Solution | None:
+    """The fit by a catalogue set's oracles. None if they fail, or if θ has a domain to be kept in."""
+    region = program.region.shortcut
+    if region is None or not program.smooth or program.loss.domain != (-np.inf, np.inf):
+        return None
+    solution = solve_by_oracle(replace(program, region=region), tol, trace, warm)
+    if solution.solved or trace.interruption():
+        return solution
+    trace.add("retry", "the set's oracles gave no proof, so its constraints take over")
+    return None
+
+
 def _by_atoms(program: Program, structure: Oracular, tol: float, trace: Trace) -> Solution:
     """Column generation, for a loss with kinks: fit a mixture of atoms, and ask the oracle for one more."""
     if program.region.penalty is not None or not structure.coercive:

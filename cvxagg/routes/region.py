@@ -101,6 +101,15 @@ class Region:
             raise ValueError(f"the penalty {str(penalty)[:200]} is not a convex scalar by the DCP rules")
         if any(parameter.value is None for parameter in penalty.parameters()):
             raise ValueError(f"the penalty {str(penalty)[:200]} has a parameter with no value")
+        joined = {
+            v.id for item in [*constraints, *own] if isinstance(item, cp.Constraint) for v in item.variables()
+        }
+        if (
+            (used := {v.id for v in penalty.variables()})
+            and used.isdisjoint({w.id, *joined})
+            and not self.reads_data
+        ):
+            raise ValueError("the penalty does not use the function's argument: it is on another variable")
         own = checked([item for item in own if isinstance(item, cp.Constraint)], "penalty")
         return constraints + own, cp.sum(penalty) if penalty.shape else penalty
 
@@ -126,6 +135,13 @@ class Region:
         return Oracular(self.size, *found)
 
     @cached_property
+    def shortcut(self) -> Region | None:
+        """A catalogue set as its oracles, if it has any, and enough weights for its conic form to be slow."""
+        wide = self.size > settings.FEWEST_PRICED and self.penalty is None and not self.restricted
+        found = self.constraint._oracles(self.size) if wide else ()
+        return Region(OracleSet(*found), None, self.size) if any(found) else None
+
+    @cached_property
     def _description(self) -> Description | None:
         description = Description.free(self.size)
         described = all(part._describe(description) for part in self.constraint.parts()) or self.oracle
@@ -140,6 +156,8 @@ class Region:
             else:
                 description, symbols = Description.free(self.size), self.symbols
                 w, constraints, penalty = symbols.w, symbols.constraints, symbols.penalty
+        if self.penalty is not None and _is_implicit(penalty, w):
+            return None
         try:
             for item in constraints:
                 description.read_constraint(item, w)
@@ -179,7 +197,7 @@ class Region:
         """Refuse a set or a penalty that is not convex, and closed forms that contradict constraints."""
         if self.oracle is not None:
             self.structure.validate()  # type: ignore[union-attr]
-        elif self._description is None:
+        elif self.shortcut is None and self._description is None:
             self.symbols  # noqa: B018 (building them checks them)
         for part in () if self.oracle else self.constraint.parts():
             if part._is_own_code and isinstance(part, Supported | Projectable):
@@ -226,8 +244,8 @@ class Region:
 
     def checksum(self) -> int:
         """Of the set and the penalty. A user's code can give another answer later."""
-        if self.lifted is not None:
-            return self.lifted.checksum()
+        if other := self.lifted or self.shortcut:
+            return other.checksum()
         if (description := self._description) is not None:
             terms = [description.penalty, *(limit for limit, _ in description.limits)]
             numbers = [description.lower, description.upper, *(part for t in terms for part in t.numbers())]
@@ -241,16 +259,8 @@ class Region:
     @cached_property
     def implicit_penalty(self) -> bool:
         """Whether the penalty is a minimum over variables of its own, or else has to be left to a solver."""
-        if self.penalty is None or self.structure is not None:
-            return False
-        from cvxagg.geometry.own_code import nodes
-
-        return any(
-            (isinstance(node, cp.Variable) and node is not self.symbols.w)
-            or (isinstance(node, cp.Pnorm) and node.p > _LARGEST_POWER)
-            or type(node).__module__.startswith("cvxpy.transforms")
-            for node in nodes([self.symbols.penalty])
-        )
+        stated = self.penalty is not None and self.structure is None
+        return stated and _is_implicit(self.symbols.penalty, self.symbols.w)
 
     @cached_property
     def _penalty_form(self) -> Compiled:
@@ -343,6 +353,17 @@ class Region:
     def violation(self, w: Array) -> float:
         """The largest change in a weight on the way to the nearest point of the set."""
         return float(np.abs(self.nearest(w) - w).max())
+
+
+def _is_implicit(penalty: cp.Expression, w: cp.Variable) -> bool:
+    from cvxagg.geometry.own_code import nodes
+
+    return any(
+        (isinstance(node, cp.Variable) and node is not w)
+        or (isinstance(node, cp.Pnorm) and node.p > _LARGEST_POWER)
+        or type(node).__module__.startswith("cvxpy.transforms")
+        for node in nodes([penalty])
+    )
 
 
 class Restriction(Region):

@@ -54,6 +54,9 @@ def test_support_functions_and_fits(shape, right):
         ca.Simplex() & ca.Ordered(),
         ca.OWLBall([3, 2, 2, 1, 1, 0, 0], 2),
         ca.KSupportBall(2, 0.5),
+        ca.WassersteinBall(None, 0.4),
+        ca.WassersteinBall(abs(Z[0]), 0.2, np.round(Z[1])),
+        ca.WassersteinBall(None, 0.2, abs(Z[:7]) * (1 - np.eye(7))),
     ],
     ids=repr,
 )
@@ -85,6 +88,22 @@ def test_the_wasserstein_ball_on_a_line_is_that_of_a_plan():
     plan = ca.aggregate(F, y, constraint=ca.WassersteinBall(prior, 0.02, abs(places - places[:, None])))
     assert line.objective == pytest.approx(plan.objective, rel=1e-8)
     assert wasserstein_distance(places, places, prior, np.maximum(line.weights, 0)) == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    "ball",
+    [ca.OWLBall(np.repeat([2, 1], [5, 155])), ca.KSupportBall(5, 0.4), ca.WassersteinBall(None, 9)],
+    ids=lambda ball: type(ball).__name__,
+)
+def test_with_many_columns_a_ball_needs_no_solver(ball):
+    X = np.column_stack([F, np.random.default_rng(1).normal(size=(80, 153))])
+    fit, w = ca.aggregate(X, y > 0, "bernoulli", ball, intercept=True), cp.Variable(160)
+    written = ball(w)
+    if isinstance(ball, ca.OWLBall):
+        written = [cp.norm1(w) + cp.sum_largest(cp.abs(w), 5) <= 1]
+    theta = X @ w + cp.Variable()
+    problem = cp.Problem(cp.Minimize(cp.mean(cp.logistic(theta) - cp.multiply(y > 0, theta))), written)
+    assert fit.solver != "CLARABEL" and fit.objective == pytest.approx(problem.solve("CLARABEL"), rel=1e-6)
 
 
 def latent_groups(w):

@@ -162,7 +162,11 @@ class SpectralGradient(_ByOracle):
             done = residual <= max(blur, self.single * _SINGLE * first) or self.stop()
             # The Frank–Wolfe gap is at least the fall, and costs a call of the oracle.
             if not done and fall <= wanted and count % _GAP_EVERY == 0:
-                done = (error := max(float(slope @ (x - structure.furthest(-slope, x))), 0.0)) <= wanted
+                error = max(float(slope @ (x - structure.furthest(-slope, x))), 0.0)
+                if error <= wanted and structure.argmax is None:  # That was only from below.
+                    bound = structure.rise(-slope, x, settings.BACKWARD_ERROR * np.abs(slope).max())
+                    error = bound if bound < np.inf else error
+                done = error <= wanted
             if done:  # Projections from afar leave errors, which one from nearby removes.
                 self.last = structure.prox(x, 0.0)[0] if count else x
                 return self.last, error
