@@ -132,7 +132,8 @@ class Newton:
         # The forcing rule: the subproblem's error is to be no more than the model's own, which goes as the
         # step².
         forcing = 0.0 if program.loss.quadratic and self.fresh else self.forcing
-        step = self.solvers[0].solve(model, self.point.w, forcing)
+        while (step := self.solvers[0].solve(model, self.point.w, forcing)).unfinished and len(self.solvers) > 1:
+            self._next_solver(f"{self.solvers[0].name} ran out of steps")
         return direction(
             program, self.point, model, step if hessian is self.hessian else replace(step, exact=False)
         )
@@ -251,10 +252,13 @@ class Newton:
         if self.fresh:
             if len(self.solvers) == 1:
                 return False
-            self.solvers = self.solvers[1:]
-            self.trace.add("retry", f"{reason}, so {self.solvers[0].name} takes over")
+            self._next_solver(reason)
         self._move(program.again(self.point, self.order))
         return True
+
+    def _next_solver(self, reason: str) -> None:
+        self.solvers = self.solvers[1:]
+        self.trace.add("retry", f"{reason}, so {self.solvers[0].name} takes over")
 
     def _use_root(self) -> None:
         self.order = Order.TRIANGLE

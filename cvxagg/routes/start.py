@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +62,8 @@ def _model_minimum(
             if failure.final:
                 raise
             continue
+        if step.unfinished and solver is not solvers[-1]:
+            continue
         intercept, order = intercept + model.intercept_step(step.w - w), Order.GRADIENT if exact else order
         point = program.evaluate(
             step.w, intercept, order, step.penalty, on_face=not step.outside, outside=step.outside
@@ -114,19 +118,24 @@ def _from_responses(program: Program, solvers: list[Subproblem]) -> Start:
         )
     start = _model_minimum(program, solvers, sums, zero, 0.0)
     point = start.point
-    # Where θ is far off or against the domain's boundary, the curvature is out of all proportion.
-    usual = settings.FAR_START * program.null
-    if (
-        program.loss.quadratic
-        or max(point.objective, point.sums.curvature / program.total * program.unit**2) < usual
-    ):
+    if program.loss.quadratic or _strain(program, point) < settings.FAR_START:
         return start
     tame = _projected(program, zero, 0.0) if program.region.structure else point
     if program.intercept:  # It puts the most extreme θ at the constant model's.
         level = program.centre - _extreme(program, tame.w, _boundary(program)[0])
         tame = program.evaluate(tame.w, level, program.hessian_order, outside=tame.outside)
-    point = min(point, tame, key=lambda at: at.objective)
-    return Start(point if point.objective < np.inf else _phase_one(program))
+    point = min(point, tame, key=partial(_strain, program))
+    if point.objective == np.inf:
+        return Start(_phase_one(program))
+    if _strain(program, point) > settings.FAR_START and np.isfinite(program.loss.domain).any():
+        with suppress(InfeasibleError):
+            point = min(point, _phase_one(program), key=partial(_strain, program))
+    return Start(point)
+
+
+def _strain(program: Program, point: Point) -> float:
+    """The objective or the curvature, against the constant model's. One is huge far off or at the boundary."""
+    return max(point.objective, point.sums.curvature / program.total * program.unit**2) / program.null
 
 
 def _extreme(program: Program, w: Array, side: float) -> float:

@@ -41,6 +41,7 @@ class Step:
     error: float = 0.0  # How far above the model's minimum it may be.
     exact: bool = True  # Whether w has nearly all its digits.
     outside: bool = False  # Whether w may miss the set by more than rounding.
+    unfinished: bool = False  # Whether the solver ran out of steps, so that another should try.
     x: Array | None = None  # w, followed by any auxiliary variables.
 
 

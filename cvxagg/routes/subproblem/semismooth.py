@@ -69,6 +69,7 @@ class Semismooth:
         stiffest = float(hessian.size.max()) ** 2
         largest = 1 / (settings.SINGULAR * stiffest)
         self.sigma, error = min(self.sigma or settings.FIRST_SIGMA / stiffest, largest), np.inf
+        stuck = 0  # Rounds at the largest σ.
         for _ in range(settings.SEMISMOOTH_ROUNDS):
             dual, steps = self._newton(model.gradient, hessian, w, centre, v, z, start, forcing)
             if dual is None:
@@ -81,12 +82,16 @@ class Semismooth:
             self.sigma = min(self.sigma * (20 if steps <= 2 else 4 if steps <= 5 else 1), largest)
             if drag <= forcing * gained + settings.ROUNDING**2 * float(np.sum((hessian.size * centre) ** 2)):
                 break
+            if (stuck := stuck + (self.sigma == largest)) > settings.REPEATS:
+                break
+        else:
+            stuck = settings.SEMISMOOTH_ROUNDS
         if error == np.inf:
             raise SolverFailure("the dual Newton iteration did not converge")
         correct = None
         if isinstance(structure, Polyhedral) and not structure.coercive:
             correct = partial(correct_on_face, self.region, with_penalty(self.region, model.hessian), centre)
-        return Step(centre, float(structure.value(centre)), Multipliers(centre), correct, error, exact=False)
+        return Step(centre, float(structure.value(centre)), Multipliers(centre), correct, error, exact=False, unfinished=stuck > settings.REPEATS)
 
     def _newton(
         self,
