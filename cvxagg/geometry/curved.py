@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxagg.geometry.norms import dual_exponent, norm, project_unit_ball
 from cvxagg.geometry.polyhedral import Polyhedral
@@ -63,13 +62,14 @@ class Grouped(Structure):
         shrink = np.where(before == np.inf, radial, shrink)
         # Across its own direction a group shrinks as its norm does, and along it by the outer derivative.
         active = within.active[shrink[self.group[within.active]] > 0]
+        active = active[np.argsort(self.group[active], kind="stable")]
         group = self.group[active]
         direction = x[active] / before[group]
         extra = np.sqrt(np.maximum(np.sqrt(radial) - np.sqrt(shrink), 0))[group] * direction
-        spokes = sp.csr_array((extra, group, np.arange(len(group) + 1)), shape=(len(group), len(after)))
+        runs = np.bincount(group)
         budget = self.outer.budget
         normal = None if across.normal is None or budget is None else budget.normal[group] * direction
-        return x * shrink[self.group], Jacobian(active, shrink[group], normal, spokes)
+        return x * shrink[self.group], Jacobian(active, shrink[group], normal, extra, runs[runs > 0])
 
     def _pull(self, gradient: Array) -> Array:
         """How fast the gradient and the inner terms can fall, per unit of each group's norm."""

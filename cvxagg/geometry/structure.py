@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxagg.inputs import Array
 
@@ -19,14 +18,15 @@ SUM_ERROR = 1e-13  # The rounding error of a long sum, as a share of its terms.
 class Jacobian:
     """The derivative J of a proximal map, which is zero outside the rows and columns `active`.
 
-    Within them J = S(I − qqᵀ)S. S is the root of `diagonal`, plus UUᵀ if there are `spokes` U. If a
+    Within them J = S(I − qqᵀ)S. S is the root of `diagonal`, plus uuᵀ for the part u of `spokes` in each of the `runs`. If a
     constraint binds, q is the unit vector along S times its `normal`, so that no move leaves it.
     """
 
     active: np.ndarray
     diagonal: Array
     normal: Array | None = None
-    spokes: sp.csr_array | None = None
+    spokes: Array | None = None
+    runs: Any = None  # How many active weights each group has. They are listed group by group.
 
     @cached_property
     def _unit(self) -> Array | None:
@@ -35,7 +35,10 @@ class Jacobian:
 
     def _stretch(self, X: Array) -> Array:
         stretched = X * np.sqrt(self.diagonal)
-        return stretched if self.spokes is None else stretched + (X @ self.spokes) @ self.spokes.T
+        if self.spokes is not None:
+            along = np.add.reduceat(X * self.spokes, np.cumsum(self.runs) - self.runs, axis=-1)
+            stretched += np.repeat(along, self.runs, axis=-1) * self.spokes
+        return stretched
 
     def _flatten(self, X: Array) -> Array:
         return X if self._unit is None else X - (X @ self._unit)[..., None] * self._unit

@@ -14,26 +14,29 @@ from cvxagg.routes.existence import Existence
 from cvxagg.routes.nonsmooth import solve_kinked
 from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Point, Program
-from cvxagg.routes.smooth import solve_smooth
+from cvxagg.routes.smooth import fit_all_columns, solve_smooth
+from cvxagg.routes.subproblem.base import Multipliers
 from cvxagg.routes.textbook import conditioned
 from cvxagg.routes.working_set import Warm
 from cvxagg.rows.passes import Order
 from cvxagg.solvers.backends import Answer, Solver
 from cvxagg.solvers.cones import compile_problem
-from cvxagg.solvers.scaling import scale
+from cvxagg.solvers.scaling import scale, sizes
 
 
-def _answers(program: Program, solver: Solver, trace: Trace) -> Iterator[tuple[Answer, Point, float]]:
-    """The solver's answers, each more conservative than the last, with their points and its own gaps."""
-    posed, region, size = conditioned(program), program.region, program.region.size
-    cones = compile_problem(posed.problem, [posed.w, posed.level])
+def _answers(program: Program, solver: Solver, trace: Trace) -> Iterator[tuple[Answer, Point, float, Multipliers]]:
+    """The solver's answers, each more conservative than the last, with its point, own gap and set's multipliers."""
+    posed, region, size = conditioned(program, bare=True), program.region, program.region.size
+    form = region.form.with_short_cones(settings.LONGEST_CONE)
+    divided = replace(form, c=form.c / posed.factor, P=None if form.P is None else form.P / posed.factor)
+    cones, rows = divided.joined(compile_problem(posed.problem, [posed.w, posed.level]), size)
     trace.add("conditioning", "θ, y and the variables are rescaled to order one")
     own = np.minimum(program.units, region.reach)
     # Polishing follows where it can, so a first-order solver need not find every digit.
     polished = program.smooth or isinstance(program.loss, PiecewiseLinear)
     accuracy = settings.ROUGH_ACCURACY if solver.name == "SCS" and polished else settings.SOLVER_ACCURACY
     for units, conservative in (own, False), (own, True), (np.full(size, own.max()), True):
-        scaled = scale(cones, np.append(units, 1.0), program.null / posed.factor)
+        scaled = scale(cones, np.append(sizes(form, units)[0], 1.0), program.null / posed.factor)
         answer = scaled.solve(solver, accuracy, conservative=conservative)
         note = f"{solver.name}: {answer.native_status} after {answer.iterations} iterations"
         trace.add("retry" if conservative else "solve", note)
@@ -42,24 +45,24 @@ def _answers(program: Program, solver: Solver, trace: Trace) -> Iterator[tuple[A
         if answer.has_point:
             w, exact = answer.x[:size], region.structure is not None or answer.status != "solved"
             w = region.nearest(w) if exact else np.clip(w, *region.box)
-            intercept = posed.intercept(answer.x[:size], answer.x[size]) if program.intercept else 0.0
+            intercept = posed.intercept(answer.x[:size], answer.x[len(form.c)]) if program.intercept else 0.0
             missed = np.abs(cones.stationarity(answer.x, answer.z)[0]) @ (np.abs(answer.x) + scaled.columns)
             own_gap = float(abs(answer.s @ answer.z) + missed) * posed.factor
             if np.isnan(answer.z).any() and answer.status == "solved":  # It gave no multipliers to check.
                 own_gap = 0.0
-            yield answer, program.evaluate(w, intercept, Order.VALUE), own_gap
+            yield answer, program.evaluate(w, intercept, Order.VALUE), own_gap, Multipliers(answer.x[: len(form.c)], answer.z[rows] * posed.factor, form)
 
 
 def solve_conic(program: Program, named: Solver | None, tol: float, trace: Trace) -> Solution | None:
     """The optimum or a failed fit; None if the solver finds no point, and another route can try."""
     solver, solution, unknown = named or Solver(), None, np.full(program.region.size, np.nan)
-    for answer, point, own_gap in _answers(program, solver, trace):
+    for answer, point, own_gap, multipliers in _answers(program, solver, trace):
         if answer.status == "limit" and solver.limited:
             limit = Certificate(Status.USER_LIMIT)
             return Solution(point, limit, unknown, solver.name, solver.at_limit(answer), "conic")
         if program.smooth or isinstance(program.loss, PiecewiseLinear):
             if point.objective - point.penalty < np.inf or point.penalty == np.inf:
-                return _polished(program, point, solver, tol, trace)
+                return _polished(program, point, multipliers, solver, tol, trace)
             continue
         certificate = certify(program, point, [], tol, final=True, estimate=own_gap)
         reason = f"{solver.name} ended with status {answer.native_status}"
@@ -75,13 +78,14 @@ def solve_conic(program: Program, named: Solver | None, tol: float, trace: Trace
     raise SolverFailure(f"{solver.name} found no point ({trace.events[-1].note})", final=True)
 
 
-def _polished(program: Program, point: Point, solver: Solver, tol: float, trace: Trace) -> Solution:
+def _polished(program: Program, point: Point, multipliers: Multipliers, solver: Solver, tol: float, trace: Trace) -> Solution:
     warm, polishing = Warm(point.w, point.intercept), replace(trace, step_kind="polish")
-    solution = (
-        solve_smooth(program, None, tol, polishing, warm)
-        if program.smooth
-        else solve_kinked(program, tol, polishing, warm)
-    )
+    if not program.smooth:
+        solution = solve_kinked(program, tol, polishing, warm)
+    elif solver.name == "CLARABEL" and program.region.structure is None:  # Its multipliers are inside their cones.
+        solution = fit_all_columns(None, tol, program, polishing, (point.w, point.intercept), seed=multipliers)
+    else:
+        solution = solve_smooth(program, None, tol, polishing, warm)
     objective = solution.point.objective
     if abs(point.objective - objective) > settings.POOR_ANSWER * max(program.null, abs(objective)):
         trace.add("retry", f"{solver.name}'s answer was poor, so polishing did the work")

@@ -77,8 +77,8 @@ class Program:
         if size > settings.LARGEST_PROJECTED_GRAM and self.region.oracle and self.region.oracle.project:
             return Order.FACTOR
         largest = settings.LARGEST_SPARSE_GRAM if self.rows.sparse else settings.LARGEST_GRAM
-        # The optimum of a working set uses fewer columns than there are rows, so it needs no wide factor.
-        wide = size > max(n, settings.FEWEST_PRICED) and not self.region.restricted
+        # Pivoting in a working set frees fewer weights than there are rows, so it needs no wide factor.
+        wide = size > max(n, settings.FEWEST_PRICED) and not (self.region.restricted and self.region.structure)
         return Order.FACTOR if wide or (size > largest and (self.rows.sparse or size > n)) else Order.GRAM
 
     @cached_property

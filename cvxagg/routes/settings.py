@@ -81,6 +81,8 @@ SEMISMOOTH_STEPS = (
 )
 SEMISMOOTH_ROUNDS = 40  # Proximal parameters, which grow several times over in each round.
 FIRST_SIGMA = 10.0  # The first proximal parameter, over the stiffest curvature. It makes an easy first round.
+LARGEST_CANCELLATION = 1e4  # How many times larger than the weights σz may be. That leaves twelve digits.
+SEMISMOOTH_PATIENCE = 10  # Rounds at the largest proximal parameter, after which another solver is tried.
 LEAST_FORCING = 1e-8  # Asking an iterative solver for more digits costs more than another Newton step.
 CG_ACCURACY = 0.05  # Of a Newton direction by conjugate gradients. More would be lost when the face changes.
 LARGEST_KERNEL = 6_000  # Rows, beyond which linear systems are solved by conjugate gradients alone.

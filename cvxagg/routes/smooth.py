@@ -12,6 +12,7 @@ from cvxagg.routes.outcome import Trace
 from cvxagg.routes.program import Program
 from cvxagg.routes.start import first_point
 from cvxagg.routes.subproblem import subproblem_solvers
+from cvxagg.routes.subproblem.base import Multipliers
 from cvxagg.routes.working_set import Warm, location, solve_by_columns, worthwhile
 from cvxagg.rows.passes import Location
 from cvxagg.solvers.backends import Solver
@@ -24,12 +25,14 @@ def fit_all_columns(
     trace: Trace,
     warm: Location | None,
     rough: bool = False,
+    seed: Multipliers | None = None,
 ) -> Solution:
     """The optimum or a failed fit. A `rough` fit stops after one step, unless that step is already short."""
-    solvers = subproblem_solvers(program, solver)
+    solvers = subproblem_solvers(program, solver, seed)
     # A working set needs every row's slope, which a Hessian from a sample would not give.
     point, hessian, step = first_point(program, solvers, trace, warm, sample=not program.region.restricted)
     newton = Newton(program, solvers, trace, point, hessian)
+    newton.forcing = 0.0 if seed else newton.forcing
     if (
         rough
         and not program.loss.quadratic

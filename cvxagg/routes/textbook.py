@@ -76,15 +76,15 @@ def textbook(program: Program) -> tuple[cp.Problem, cp.Variable]:
         return cp.Problem(cp.Minimize(objective), constraints), w
 
 
-def conditioned(program: Program) -> Conditioned:
-    """The same problem with centred columns, and with θ and y of order one."""
+def conditioned(program: Program, *, bare: bool = False) -> Conditioned:
+    """The same problem with centred columns, and θ and y of order one. If `bare`, with no set or penalty."""
     rows = _all_rows(program)
     units = program.loss.units(rows.y)
     centred = not rows.sparse and not program.loss.vector and (program.intercept or units.shift != 0)
     means = rows.F.mean(axis=0) if centred else np.zeros(program.region.size)
     with CVXPY_LOCK:
         w, level = cp.Variable(program.region.size, name="w"), cp.Variable(name="level")
-        constraints, penalty = program.region.in_cvxpy(w)
+        constraints, penalty = ([], 0) if bare else program.region.in_cvxpy(w)
         theta = _times((rows.F - means if centred else rows.F) / units.stretch, w)
         if program.intercept or centred:
             theta += level

@@ -90,7 +90,8 @@ def solve_by_columns(
         if dual is not None:  # These entries were refined together with the multipliers.
             gradient[chosen], dual = dual.gradient, replace(dual, given=slopes)
         # Columns are dropped only while the objective falls, so that rounds cannot cycle.
-        falling = falling and point.objective < objective - program.rounding(whole := replace(point, w=w))[1]
+        whole = replace(point, w=w)
+        falling = falling and point.objective < objective - program.rounding(whole)[1]
         start, objective, pricing = (w, point.intercept), point.objective, _Pricing(program, gradient, w)
         wanted = pricing.wanted(chosen)
         trace.add("columns", f"{len(chosen):,} columns fitted, {wanted:,} more wanted", whole)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxagg.inputs import Array
 from cvxagg.solvers.cones import Cones
@@ -86,9 +85,11 @@ def _power(p: Array, z: Array) -> Factors:
 
 @dataclass(frozen=True)
 class Ellipsoids:
-    """The factors of all the cones. `owner` says which cone each column of L belongs to."""
+    """The factors of all the cones, as the parts of a sparse Lᵀ. `owner` says which cone each row belongs to."""
 
-    L: sp.csc_array
+    values: Array
+    columns: np.ndarray
+    lengths: np.ndarray
     e: Array
     owner: np.ndarray
 
@@ -147,7 +148,4 @@ class Barrier:
             gradients.append(e.ravel())
             owners.append(np.repeat(numbers, L.shape[2]))
         values, places, counts, e, owner = map(np.concatenate, (data, indices, heights, gradients, owners))
-        if not np.isfinite(values).all():
-            return None
-        matrix = sp.csc_array((values, places, np.append(0, np.cumsum(counts))), shape=(self.rows, len(e)))
-        return Ellipsoids(matrix, e, owner)
+        return Ellipsoids(values, places, counts, e, owner) if np.isfinite(values).all() else None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ class Cones:
         """The number of rows of each curved cone."""
         triangles = (side * (side + 1) // 2 for side in self.semidefinite)
         return [*self.second_order, *triangles, *[3] * (self.exponential + len(self.power))]
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """For each row, the number of its kind of cone."""
+        triangles = sum(side * (side + 1) // 2 for side in self.semidefinite)
+        counts = self.zero, self.nonnegative, sum(self.second_order), triangles, 3 * self.exponential, 3 * len(self.power)
+        return np.repeat(np.arange(len(counts)), counts)
 
     def scs_order(self) -> np.ndarray:
         """For each row as SCS lists them, our number for it. They differ within a semidefinite cone."""
@@ -178,6 +186,22 @@ class ConeProgram:
             P = widened(P, len(c), P.indices + len(costs) * (P.indices >= position))
         return replace(self, P=P, c=c, A=widened(self.A, len(self.b), self.A.indices))
 
+    def joined(self, other: ConeProgram, shared: int) -> tuple[ConeProgram, np.ndarray]:
+        """The sum of two programs over both sets, and where this one's rows went.
+
+        They have the first `shared` variables in common. The other's own variables come last.
+        """
+        count = len(self.c) - shared
+        parts = self.with_variables(len(self.c), 0 * other.c[shared:]), other.with_variables(shared, np.zeros(count))
+        order = np.argsort(np.concatenate([part.cones.kinds for part in parts]), kind="stable")
+        pairs = zip(*(vars(part.cones).values() for part in parts), strict=True)
+        cones = Cones(*(a + b if isinstance(a, Integral) else [*a, *b] for a, b in pairs))
+        A = sp.csc_array(sp.vstack([part.A for part in parts], format="csr")[order])
+        curved = [part.P for part in parts if part.P is not None]
+        P = sp.csc_array(sum(curved[1:], curved[0])) if curved else None
+        whole = ConeProgram(P, parts[0].c + parts[1].c, A, np.append(self.b, other.b)[order], cones)
+        return whole, np.argsort(order)[: len(self.b)]
+
     def without_idle_rows(self) -> ConeProgram:
         """The program less the linear rows and the cones that hold no variable, and so always hold."""
         cones, lengths = self.cones, np.array([1] * self.linear_rows + self.cones.lengths, dtype=np.intp)
@@ -212,7 +236,7 @@ class ConeProgram:
         for length in self.cones.second_order:
             rows, start = np.arange(start, start + length), start + length
             while len(rows) > longest:
-                chunks = np.array_split(rows[1:], -(-len(rows) // (longest // 2)))
+                chunks = np.array_split(rows[1:], -(-len(rows) // (longest // 5)))
                 blocks += [np.append(added + number, chunk) for number, chunk in enumerate(chunks)]
                 rows, added = np.append(rows[0], added + np.arange(len(chunks))), added + len(chunks)
             blocks.append(rows)

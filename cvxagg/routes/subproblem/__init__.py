@@ -4,7 +4,7 @@ from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.routes import settings
 from cvxagg.routes.program import Program
 from cvxagg.routes.subproblem.active_set import ActiveSet
-from cvxagg.routes.subproblem.base import Subproblem
+from cvxagg.routes.subproblem.base import Multipliers, Subproblem
 from cvxagg.routes.subproblem.conic import ConicSubproblem
 from cvxagg.routes.subproblem.oracle import oracle_solvers
 from cvxagg.routes.subproblem.semismooth import Semismooth
@@ -12,7 +12,7 @@ from cvxagg.rows.passes import Order
 from cvxagg.solvers.backends import Solver
 
 
-def subproblem_solvers(program: Program, named: Solver | None = None) -> list[Subproblem]:
+def subproblem_solvers(program: Program, named: Solver | None = None, seed: Multipliers | None = None) -> list[Subproblem]:
     """The solvers that can do the job: any that the user `named`, and then ours, the fastest first."""
     region, structure = program.region, program.region.structure
     if region.oracle is not None and named is None:
@@ -29,7 +29,7 @@ def subproblem_solvers(program: Program, named: Solver | None = None) -> list[Su
         solvers.append(Semismooth(region))
     entries = program.rows.entries if wide else size**2
     if entries + settings.CONE_ENTRIES * min(n, size) <= settings.LARGEST_CONIC:
-        solvers.append(ConicSubproblem(region, program.units, program.null))
+        solvers.append(ConicSubproblem(region, program.units, program.null, seed=seed))
     if not solvers:
         raise ValueError(
             f"a step over {region.constraint} would hand a solver {entries:,} entries, past the limit of "

@@ -31,6 +31,7 @@ class ConicSubproblem:
     named: Solver | None = None
     form: ConeProgram | None = None  # The set with the lazy rows that have been needed so far.
     last: Multipliers | None = None
+    seed: Multipliers | None = None  # A solver's answer to the whole problem, which the first step polishes.
     metric: Array | None = None  # A root of the dictionary's Gram matrix, where the model has no curvature.
 
     @property
@@ -43,7 +44,8 @@ class ConicSubproblem:
 
     def solve(self, model: Quadratic, w: Array, forcing: float) -> Step:
         if self.form is None:
-            self.form = self.region.relaxed_form.with_short_cones(settings.LONGEST_CONE)
+            short = self.region.relaxed_form.with_short_cones(settings.LONGEST_CONE)
+            self.form = self.seed.form if self.seed and self.seed.form else short
         while True:
             step = self._solve(self.form, model, w, forcing)
             if not (cuts := self._violated(step.w)):
@@ -53,7 +55,7 @@ class ConicSubproblem:
     def multipliers_of(
         self, gradient: Array, noise: Array, w: Array, ceiling: float
     ) -> Iterator[Multipliers]:
-        """Multipliers for minimising gradient·v + π(v) where π(v) ≤ `ceiling`: raw, and then polished."""
+        """Multipliers for minimising gradient·v + π(v) where π(v) ≤ `ceiling`: raw, repaired, and polished."""
         form = self.region.form.with_short_cones(settings.LONGEST_CONE)
         if form.P is None and form.c.any() and ceiling < np.inf:  # That bounds the program, if π is a norm.
             form = form.with_rows(form.c[None], np.array([2 * abs(ceiling) + self.null - form.constant]))
@@ -62,7 +64,9 @@ class ConicSubproblem:
         polisher = Polisher(form, model, w, units, self.null)
         if answer.has_point:
             yield Multipliers(answer.x, answer.z, form, polisher.units)
-            if found := polisher.polish(answer.x, answer.z, pivot=False):
+            if repaired := polisher.repaired(answer.x, answer.z):
+                yield repaired
+            if found := polisher.polish(answer.x, answer.z):
                 yield found.correct(found.multipliers, gradient, noise)[1]
 
     def _units(self, form: ConeProgram, w: Array) -> Array:
@@ -87,6 +91,9 @@ class ConicSubproblem:
     def _solve(self, form: ConeProgram, model: Quadratic, w: Array, forcing: float) -> Step:
         solver, size, fallback, status = self.named or Solver(), len(w), None, ""
         units = self._units(form, w)
+        seed, self.seed = self.seed, None
+        if seed and (step := self._polish(Polisher(form, model, w, units, self.null), seed.x, seed.z)):
+            return step
         if not self.named and (self.last or not len(form.b)):
             # Successive steps mostly end on one face, so polishing alone may do.
             x, z = (self.last.x, self.last.z) if self.last else (np.append(w, 0 * form.c[size:]), form.b)
@@ -116,7 +123,7 @@ class ConicSubproblem:
                 if self.named
                 else self._polish(Polisher(form, model, w, used, self.null), answer.x, answer.z)
             )
-            if step and step.error <= settings.FEASIBLE * max(self.null, abs(step.penalty)):
+            if step and step.error <= 3 * settings.FEASIBLE * max(self.null, abs(step.penalty)):
                 return step
             step = step or loose
             fallback = min(fallback or step, step, key=lambda found: (found.outside, found.error))

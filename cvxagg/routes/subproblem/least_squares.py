@@ -1,10 +1,10 @@
 """The linear system behind each step of polishing, as a weighted least-squares problem.
 
-Given the gradient r of the Lagrangian, a matrix K with a column for each weighted constraint, and targets f:
+Given the gradient r of the Lagrangian, a matrix K with a row for each weighted constraint, and targets f:
 
-    minimise over d   r·d + ½dᵀHd + ½‖t‖²,    t = KᵀAd − f.
+    minimise over d   r·d + ½dᵀHd + ½‖t‖²,    t = KAd − f.
 
-The multipliers then change by Kt, after which the gradient is zero. The weights span twenty orders of
+The multipliers then change by Kᵀt, after which the gradient is zero. The weights span twenty orders of
 magnitude. Householder's method with sorted rows and pivoted columns is stable all the same (Cox and Higham,
 1998).
 """
@@ -16,19 +16,22 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, qr
-from scipy.sparse.linalg import splu
 
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
 from cvxagg.routes.hessian import Hessian
+from cvxagg.solvers.bordered import Bordered
+from cvxagg.solvers.cones import ConeProgram
 
 
 class Curvature:
-    """The Hessians of the loss, which covers the first variables, and of the penalty, in given units."""
+    """The Hessians of the loss, which covers the first variables, and of the penalty, and A, in given units."""
 
-    def __init__(self, hessian: Hessian, P: sp.csc_array | None, units: Array) -> None:
-        self.hessian, self.P, self.units = hessian, P, units
+    def __init__(self, hessian: Hessian, form: ConeProgram, units: Array) -> None:
+        self.hessian, self.P, self.units, P = hessian, form.P, units, form.P
         self.small = len(units) <= settings.LARGEST_DENSE_POLISH and not sp.issparse(hessian.root)
+        A = form.A
+        self.A = A.toarray() * units if self.small else sp.csr_array(A * units)
         squares = np.zeros(len(units)) if P is None else P.diagonal()
         squares[: len(hessian.size)] += hessian.size**2 * (
             hessian.gram is not None or hessian.root.shape[0] > 0
@@ -46,32 +49,34 @@ class Curvature:
         return root * self.units
 
     @cached_property
-    def parts(self) -> tuple[sp.csc_array, sp.csc_array]:
-        """A sparse matrix and a sparse root, which add up to the Hessian."""
-        hessian, count = self.hessian, len(self.units)
-        matrix = sp.csc_array((1, 1) if hessian.gram is None else hessian.gram)
-        root = sp.csc_array((0, 1) if hessian.root is None else hessian.root, copy=True)
-        matrix.resize(count, count)
-        root.resize(root.shape[0], count)
-        units = sp.diags_array(self.units)
-        return units @ (matrix if self.P is None else matrix + self.P) @ units, root @ units
+    def entries(self) -> tuple[np.ndarray, np.ndarray, Array]:
+        """The rows, columns and values of the Gram matrix and of the penalty's Hessian, in the units."""
+        parts = [sp.coo_array(part) for part in (self.hessian.gram, self.P) if part is not None]
+        row, column = (np.concatenate([np.arange(0), *(part.coords[k] for part in parts)]) for k in (0, 1))
+        return row, column, np.concatenate([[], *(part.data for part in parts)]) * self.units[row] * self.units[column]
+
+    @cached_property
+    def root_entries(self) -> tuple[np.ndarray, np.ndarray, Array]:
+        """The same for the loss's root. One more variable, which is free, may centre it."""
+        root, ones = sp.coo_array((0, 1) if self.hessian.root is None else self.hessian.root), self.hessian.ones
+        row, column, value = root.row, root.col, root.data * self.units[root.col]
+        if ones is None:
+            return row, column, value
+        more = np.arange(len(ones)), np.full(len(ones), len(self.units)), ones / np.linalg.norm(ones) * self.own.max()
+        return np.append(row, more[0]), np.append(column, more[1]), np.append(value, more[2])
 
 
 class LeastSquares:
     """One factorisation, for any r and f. `scale` is the objective's size, and `ridge` a negligible one."""
 
-    def __init__(
-        self, curvature: Curvature, A: sp.csc_array, K: sp.csc_array, scale: float, ridge: float
-    ) -> None:
-        self.units, self.K, self.count, self.exact = curvature.units, K, K.shape[1], True
+    def __init__(self, curvature: Curvature, K: sp.csr_array, scale: float, ridge: float) -> None:
+        self.units, self.K, self.count, self.exact = curvature.units, K, K.shape[0], True
         self.small, self.last, self.unit = curvature.small, np.zeros(0), scale**0.5
         if self.small:
-            rows = np.vstack(
-                [K.T @ (A.toarray() * self.units), curvature.root, np.zeros((len(self.units),) * 2)]
-            )
+            rows = np.vstack([K @ curvature.A, curvature.root, np.zeros((len(self.units),) * 2)])
             self._factor_dense(rows, np.where(curvature.own > 0, curvature.own, self.unit))
         else:
-            self._factor_sparse(curvature, K.T @ A @ sp.diags_array(self.units), ridge / scale)
+            self._factor_sparse(curvature, (K @ curvature.A).tocoo(), ridge / scale)
 
     def _factor_dense(self, rows: Array, own: Array) -> None:
         order = np.argsort(-np.abs(rows).max(axis=1))[: max(len(rows) - len(own), len(own))]
@@ -86,23 +91,19 @@ class LeastSquares:
         self.exact = not np.any(~flat & ((pivots / own[self.columns]) ** 2 < settings.WELL_CONDITIONED))
         self.inverse = lapack.dtrtri(np.where(flat[:, None], np.eye(len(own)), R / self.pivots[:, None]))[0]
 
-    def _factor_sparse(self, curvature: Curvature, rows: sp.sparray, ridge: float) -> None:
+    def _factor_sparse(self, curvature: Curvature, rows: sp.coo_array, ridge: float) -> None:
         """The augmented system, with a faint ridge for the variables that nothing holds."""
-        (matrix, root), ones = curvature.parts, curvature.hessian.ones
-        rows = sp.vstack([rows, root], format="csr") / self.unit
-        matrix = matrix / self.unit**2 + ridge * sp.eye_array(len(self.units))
-        if ones is not None:
-            rows = sp.hstack([rows, np.append(np.zeros(self.count), ones / np.linalg.norm(ones))[:, None]])
-            matrix = sp.block_diag([matrix, [[0.0]]])
-        self.heights = (
-            np.maximum(abs(rows).max(axis=1).toarray().ravel(), 1) if rows.shape[0] else np.zeros(0)
-        )
-        rows = sp.diags_array(1 / self.heights) @ rows
-        system = sp.block_array([[matrix, rows.T], [rows, sp.diags_array(-(self.heights**-2))]], format="csc")
-        self.system, self.factors, self.exact = system, splu(system, diag_pivot_thresh=0.01), False
-
-    def weigh(self, slack: Array) -> Array:
-        return self.K.T @ slack
+        (i, j, curved), root = curvature.entries, curvature.root_entries
+        row, column = np.append(rows.row, root[0] + self.count), np.append(rows.col, root[1])
+        value, first = np.append(rows.data, root[2]) / self.unit, len(self.units) + (curvature.hessian.ones is not None)
+        self.heights = np.ones(self.count + root[0].max(initial=-1) + 1)
+        np.maximum.at(self.heights, row, np.abs(value))
+        value /= self.heights[row]
+        diagonal = np.append(np.full(first, ridge), -(self.heights**-2))
+        places = np.arange(len(diagonal))
+        coordinates = np.concatenate([i, row + first, column, places]), np.concatenate([j, column, row + first, places])
+        values = np.concatenate([curved / self.unit**2, value, value, diagonal])
+        self.factors, self.exact = Bordered(sp.csc_array((values, coordinates))), False
 
     def solve(self, residual: Array, noise: Array, targets: Array) -> tuple[Array, Array]:
         """The step, and the change in the multipliers. The residuals t stay in `last`."""
@@ -113,10 +114,9 @@ class LeastSquares:
             rotated = targets @ self.Q - np.where(self.weak & faint, 0, reduced) / self.pivots
             step[self.columns], self.last = self.inverse @ (rotated / self.pivots), self.Q @ rotated - targets
         else:
-            right, first = np.zeros(self.factors.shape[0]), self.factors.shape[0] - len(self.heights)
+            right, first = np.zeros(self.factors.matrix.shape[0]), self.factors.matrix.shape[0] - len(self.heights)
             rows, heights = slice(first, first + self.count), self.heights[: self.count]
             right[: len(step)], right[rows] = -residual / self.unit**2, targets / self.unit / heights
             found = self.factors.solve(right)
-            found += self.factors.solve(right - self.system @ found)
             step, self.last = found[: len(step)], found[rows] / heights * self.unit
-        return step * self.units, self.K @ self.last
+        return step * self.units, self.last @ self.K

@@ -9,8 +9,10 @@ problem.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,7 +23,7 @@ from cvxagg.routes.hessian import Quadratic
 from cvxagg.routes.settings import ROUNDING
 from cvxagg.routes.subproblem.base import Correction, Multipliers
 from cvxagg.routes.subproblem.least_squares import Curvature, LeastSquares
-from cvxagg.solvers.barriers import Barrier
+from cvxagg.solvers.barriers import Barrier, Ellipsoids
 from cvxagg.solvers.cones import ConeProgram
 from cvxagg.solvers.scaling import sizes
 
@@ -44,22 +46,40 @@ class Polisher:
         self.slack, (self.units, _) = form.b - form.A @ self.centre, sizes(form, units)
         self.equal = np.arange(len(form.b)) < form.cones.zero
         slopes = np.abs(form.c + np.append(model.gradient, self.centre[len(w) :])) * self.units
-        self.curvature = Curvature(model.hessian, form.P, self.units)
+        self.curvature = Curvature(model.hessian, form, self.units)
         self.scale = max(slopes.max(), self.curvature.own.max() ** 2) or null  # Of the objective.
         row, column, entry = form.entries
         self.finest = np.full(len(form.b), np.inf)  # The smallest term that each row can have.
         np.minimum.at(self.finest, row, np.abs(entry) * self.units[column])
         self.finest[self.finest == np.inf] = 1
 
-    def polish(self, x: Array, z: Array, *, warm: bool = False, pivot: bool = True) -> Polished | None:
+    def polish(self, x: Array, z: Array, *, warm: bool = False) -> Polished | None:
         """From a solver's answer or, if `warm`, from an earlier model's optimum. None if that fails."""
-        if not np.isfinite(z).all():
-            return None
-        d = x - self.centre
-        found = self._by_active_set(d, z, warm) if self.form.polyhedral and pivot else None
-        if found is None and len(z) > self.form.cones.zero and not (warm and self.form.polyhedral):
-            found = self._by_barrier(d, z, warm)
+        d, found, polyhedral = x - self.centre, None, self.form.polyhedral
+        with suppress(np.linalg.LinAlgError):
+            found = self._by_active_set(d, z, warm) if polyhedral and np.isfinite(z).all() else None
+        with suppress(np.linalg.LinAlgError):
+            if found is None and len(z) > self.form.cones.zero and not (warm and polyhedral):
+                found = self._by_barrier(d, z, warm)
         return found
+
+    def repaired(self, x: Array, z: Array) -> Multipliers | None:
+        """A solver's multipliers, with what they miss of feasibility taken out by one step inside the cone."""
+        barrier, d = Barrier(self.form.cones), x - self.centre
+        if (axes := barrier.at(z)) is None:
+            return None
+        mu = np.maximum(self._complementarity(barrier, axes, d, z), self._least(barrier, d, z))
+        with suppress(np.linalg.LinAlgError):
+            system, multipliers = self._system(np.flatnonzero(self.equal), d, axes, mu), Multipliers(x, z, self.form, self.units)
+            return self._correct(system, False, multipliers, self.model.gradient, self.model.noise)[1]
+        return None
+
+    def _complementarity(self, barrier: Barrier, axes: Ellipsoids, d: Array, z: Array) -> Array:
+        """For each cone, the μ at which the point is nearest to its central path."""
+        return np.add.reduceat(z * (self.slack - self.form.A @ d), barrier.starts) / np.bincount(axes.owner, axes.e**2)
+
+    def _least(self, barrier: Barrier, d: Array, z: Array) -> Array:
+        return settings.BARRIER * np.add.reduceat(np.abs(z) * self._terms(d), barrier.starts) + settings.TINY
 
     def _terms(self, d: Array) -> Array:
         """The size of the terms in each row."""
@@ -79,10 +99,15 @@ class Polisher:
         noise = model.noise + (blur if model.hessian.gram is not None else 0)
         return self._residual(self.centre + d, z, model.gradient + model.hessian.times(moved), noise)
 
-    def _stiff(self, rows: np.ndarray, d: Array) -> sp.csc_array:
-        """A column for each of the `rows`, with the weight that makes it hold."""
-        weights = settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows]
-        return sp.csc_array((weights, rows, np.arange(len(rows) + 1)), shape=(len(self.slack), len(rows)))
+    def _system(self, rows: np.ndarray, d: Array, axes: Ellipsoids | None = None, mu: Any = None) -> LeastSquares:
+        """The `rows` get a weight that makes them hold. Any other cones get their barrier's curvature at μ."""
+        values, lengths = settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows], np.ones_like(rows)
+        if axes is not None:
+            values = np.append(values, axes.values / np.repeat(np.sqrt(mu)[axes.owner], axes.lengths))
+            rows, lengths = np.append(rows, axes.columns), np.append(lengths, axes.lengths)
+        K = sp.csr_array((values, rows, np.append(0, np.cumsum(lengths))), shape=(len(lengths), len(self.slack)))
+        ridge = settings.SPARSE_RIDGE * self.scale if axes is None else 1e-3 * mu.mean()
+        return LeastSquares(self.curvature, K, self.scale, ridge)
 
     def _unmet(self, d: Array) -> Array:
         """Each row's slack, or zero where that is only rounding."""
@@ -106,16 +131,10 @@ class Polisher:
         active = self.equal | (z > 0 if warm else z * terms**2 > self.scale * (self.slack - A @ d))
         z, kept, dropped = np.where(active, z, 0.0), self.equal.copy(), -1
         for _ in range(settings.WARM_POLISH_STEPS if warm else settings.POLISH_STEPS):
-            system = LeastSquares(
-                self.curvature,
-                A,
-                self._stiff(np.flatnonzero(active), d),
-                self.scale,
-                settings.SPARSE_RIDGE * self.scale,
-            )
+            system = self._system(np.flatnonzero(active), d)
             for _ in range(settings.REFINEMENTS):
                 slack = self._unmet(d)
-                step, change = system.solve(*self._at(d, z), system.weigh(slack))
+                step, change = system.solve(*self._at(d, z), system.K @ slack)
                 rate, margin = A @ step, settings.FEASIBLE_SUM * self._terms(d + step)
                 if (blocking := np.flatnonzero(~active & (rate - slack > margin))).size:
                     break
@@ -168,23 +187,21 @@ class Polisher:
         wanted = settings.POLISHED_GAP * min(self.scale, self.null)
         if (axes := barrier.at(z)) is None:
             return None
-        # Each cone keeps about the complementarity that it has. That weighted path ends at the same optimum.
-        degree = np.bincount(axes.owner, axes.e**2)
-        mu = np.add.reduceat(z * (self.slack - form.A @ d), barrier.starts) / degree
-        mu, centred = np.maximum(mu, np.abs(mu).mean()), None
+        # Near the end, each cone keeps the complementarity that it has: that weighted path has the same end.
+        degree, mu = np.bincount(axes.owner, axes.e**2), self._complementarity(barrier, axes, d, z)
+        near = np.abs(mu) @ degree < 100 * wanted and not self.curvature.small
+        mu, centred = np.maximum(mu, np.abs(mu).mean() / (100 if near else 1)), None
+        # Where each step is a large factorisation, the weights do with fewer digits.
+        wanted, close = (wanted, settings.CENTRED) if self.curvature.small else (20 * wanted, 10 * settings.CENTRED)
         for _ in range(settings.WARM_POLISH_STEPS if warm else settings.BARRIER_STEPS):
-            least = (
-                settings.BARRIER * np.add.reduceat(np.abs(z) * self._terms(d), barrier.starts) + settings.TINY
-            )
-            root = np.sqrt(mu := np.maximum(mu, least))[axes.owner]
-            weights = sp.hstack([self._stiff(equal, d), axes.L @ sp.diags_array(1 / root)], format="csc")
-            system = LeastSquares(self.curvature, form.A, weights, self.scale, 1e-3 * mu.mean())
+            least = self._least(barrier, d, z)
+            root, system = np.sqrt(mu := np.maximum(mu, least))[axes.owner], self._system(equal, d, axes, mu)
             pull = np.append(np.zeros(len(equal)), root * axes.e)
-            step, change = system.solve(*self._at(d, z), system.weigh(self.slack - form.A @ d) - pull)
+            step, change = system.solve(*self._at(d, z), system.K @ (self.slack - form.A @ d) - pull)
             decrement = np.sqrt(np.bincount(axes.owner, (system.last[len(equal) :] / root) ** 2).max())
             length = 1.0 if decrement < 0.9 else 0.9 * barrier.room(z, change, 1 / 0.9)
             d, z = d + length * step, z + length * change
-            if decrement < settings.CENTRED:
+            if decrement < close:
                 step, change = system.solve(0 * d, 0 * d, pull)  # The tangent to μ = 0.
                 centred = d, z, step, system
                 if mu @ degree <= max(wanted, 2 * least @ degree):
