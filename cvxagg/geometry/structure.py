@@ -18,8 +18,9 @@ SUM_ERROR = 1e-13  # The rounding error of a long sum, as a share of its terms.
 class Jacobian:
     """The derivative J of a proximal map, which is zero outside the rows and columns `active`.
 
-    Within them J = S(I − qqᵀ)S. S is the root of `diagonal`, plus uuᵀ for the part u of `spokes` in each of the `runs`. If a
-    constraint binds, q is the unit vector along S times its `normal`, so that no move leaves it.
+    Within them J = S(I − qqᵀ)S. S is the root of `diagonal`, plus uuᵀ for the part u of `spokes` in each of
+    the `runs`. If a constraint binds, q is the unit vector along S times its `normal`, so that no move leaves
+    it.
     """
 
     active: np.ndarray

@@ -24,7 +24,9 @@ from cvxagg.solvers.cones import compile_problem
 from cvxagg.solvers.scaling import scale, sizes
 
 
-def _answers(program: Program, solver: Solver, trace: Trace) -> Iterator[tuple[Answer, Point, float, Multipliers]]:
+def _answers(
+    program: Program, solver: Solver, trace: Trace
+) -> Iterator[tuple[Answer, Point, float, Multipliers]]:
     """The solver's answers, each more conservative than the last, with its point, own gap and set's multipliers."""
     posed, region, size = conditioned(program, bare=True), program.region, program.region.size
     form = region.form.with_short_cones(settings.LONGEST_CONE)
@@ -50,7 +52,12 @@ def _answers(program: Program, solver: Solver, trace: Trace) -> Iterator[tuple[A
             own_gap = float(abs(answer.s @ answer.z) + missed) * posed.factor
             if np.isnan(answer.z).any() and answer.status == "solved":  # It gave no multipliers to check.
                 own_gap = 0.0
-            yield answer, program.evaluate(w, intercept, Order.VALUE), own_gap, Multipliers(answer.x[: len(form.c)], answer.z[rows] * posed.factor, form)
+            yield (
+                answer,
+                program.evaluate(w, intercept, Order.VALUE),
+                own_gap,
+                Multipliers(answer.x[: len(form.c)], answer.z[rows] * posed.factor, form),
+            )
 
 
 def solve_conic(program: Program, named: Solver | None, tol: float, trace: Trace) -> Solution | None:
@@ -78,12 +85,18 @@ def solve_conic(program: Program, named: Solver | None, tol: float, trace: Trace
     raise SolverFailure(f"{solver.name} found no point ({trace.events[-1].note})", final=True)
 
 
-def _polished(program: Program, point: Point, multipliers: Multipliers, solver: Solver, tol: float, trace: Trace) -> Solution:
+def _polished(
+    program: Program, point: Point, multipliers: Multipliers, solver: Solver, tol: float, trace: Trace
+) -> Solution:
     warm, polishing = Warm(point.w, point.intercept), replace(trace, step_kind="polish")
     if not program.smooth:
         solution = solve_kinked(program, tol, polishing, warm)
-    elif solver.name == "CLARABEL" and program.region.structure is None:  # Its multipliers are inside their cones.
-        solution = fit_all_columns(None, tol, program, polishing, (point.w, point.intercept), seed=multipliers)
+    elif (
+        solver.name == "CLARABEL" and program.region.structure is None
+    ):  # Its multipliers are inside their cones.
+        solution = fit_all_columns(
+            None, tol, program, polishing, (point.w, point.intercept), seed=multipliers
+        )
     else:
         solution = solve_smooth(program, None, tol, polishing, warm)
     objective = solution.point.objective

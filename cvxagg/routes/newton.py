@@ -132,7 +132,9 @@ class Newton:
         # The forcing rule: the subproblem's error is to be no more than the model's own, which goes as the
         # step².
         forcing = 0.0 if program.loss.quadratic and self.fresh else self.forcing
-        while (step := self.solvers[0].solve(model, self.point.w, forcing)).unfinished and len(self.solvers) > 1:
+        while (step := self.solvers[0].solve(model, self.point.w, forcing)).unfinished and len(
+            self.solvers
+        ) > 1:
             self._next_solver(f"{self.solvers[0].name} ran out of steps")
         return direction(
             program, self.point, model, step if hessian is self.hessian else replace(step, exact=False)

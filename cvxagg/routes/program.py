@@ -78,7 +78,9 @@ class Program:
             return Order.FACTOR
         largest = settings.LARGEST_SPARSE_GRAM if self.rows.sparse else settings.LARGEST_GRAM
         # Pivoting in a working set frees fewer weights than there are rows, so it needs no wide factor.
-        wide = size > max(n, settings.FEWEST_PRICED) and not (self.region.restricted and self.region.structure)
+        wide = size > max(n, settings.FEWEST_PRICED) and not (
+            self.region.restricted and self.region.structure
+        )
         return Order.FACTOR if wide or (size > largest and (self.rows.sparse or size > n)) else Order.GRAM
 
     @cached_property
@@ -92,6 +94,12 @@ class Program:
         if self.hessian_order == Order.FACTOR:
             return gradient, 40.0 * entries
         return gradient, entries * ((200 * entries / n if self.rows.sparse else size / 2) + 25)
+
+    @property
+    def set_is_heavy(self) -> bool:
+        """Whether the compiled set alone costs a solver about as much as it would together with the rows."""
+        heavy = max(self.rows.entries / 4, settings.FEWEST_PRICED**2)
+        return self.region.structure is None and self.region.relaxed_form.A.nnz > heavy
 
     def evaluate(
         self, w: Array, intercept: float, order: Order, penalty: float | None = None, **flags: bool

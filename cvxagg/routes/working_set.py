@@ -53,7 +53,9 @@ def worthwhile(program: Program) -> bool:
         return program.rows.implicit
     if size <= settings.FEWEST_PRICED * (2 if structure and n > size else 1):
         return False
-    return structure is None or np.mean(structure.sparse_at) > settings.DENSE_OPTIMUM
+    return (
+        bool(np.mean(structure.sparse_at) > settings.DENSE_OPTIMUM) if structure else not program.set_is_heavy
+    )
 
 
 def solve_by_columns(
@@ -81,7 +83,9 @@ def solve_by_columns(
         except (InfeasibleError, SolverFailure) as error:  # These columns cannot meet the set, but more may.
             if len(chosen) == size or (isinstance(error, SolverFailure) and error.final):
                 raise
-            count = 2 * max(count, len(chosen))
+            if pricing.dense:
+                return Warm(*start) if start else None
+            count = max(2 * count, 2 * len(chosen), 0 if program.region.structure else pricing.wanted(kept))
             continue
         point, dual = solution.point, solution.certificate.dual
         dual = None if dual is None or dual.is_zero else dual  # That one would rank no column above another.

@@ -54,7 +54,9 @@ def _without_loners(matrix: sp.csc_array) -> Solve:
 
 
 def _with_border(matrix: sp.csc_array, sparse: np.ndarray) -> Solve:
-    return _by_sparse_lu(matrix) if sparse.all() and len(sparse) else _eliminating(matrix, sparse, _by_dense_lu)
+    return (
+        _by_sparse_lu(matrix) if sparse.all() and len(sparse) else _eliminating(matrix, sparse, _by_dense_lu)
+    )
 
 
 def _by_dense_lu(matrix: "Array | sp.csc_array") -> Solve:
@@ -64,7 +66,9 @@ def _by_dense_lu(matrix: "Array | sp.csc_array") -> Solve:
     return lambda right: lapack.dgetrs(*factors, right)[0]
 
 
-def _eliminating(matrix: sp.csc_array, chosen: np.ndarray, then: Callable, *, diagonal: bool = False) -> Solve:
+def _eliminating(
+    matrix: sp.csc_array, chosen: np.ndarray, then: Callable, *, diagonal: bool = False
+) -> Solve:
     """Eliminate the `chosen` rows, whose own block may be `diagonal`, and `then` factor the Schur complement."""
     if not chosen.any():
         return then(matrix)

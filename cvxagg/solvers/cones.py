@@ -41,7 +41,14 @@ class Cones:
     def kinds(self) -> np.ndarray:
         """For each row, the number of its kind of cone."""
         triangles = sum(side * (side + 1) // 2 for side in self.semidefinite)
-        counts = self.zero, self.nonnegative, sum(self.second_order), triangles, 3 * self.exponential, 3 * len(self.power)
+        counts = (
+            self.zero,
+            self.nonnegative,
+            sum(self.second_order),
+            triangles,
+            3 * self.exponential,
+            3 * len(self.power),
+        )
         return np.repeat(np.arange(len(counts)), counts)
 
     def scs_order(self) -> np.ndarray:
@@ -192,7 +199,10 @@ class ConeProgram:
         They have the first `shared` variables in common. The other's own variables come last.
         """
         count = len(self.c) - shared
-        parts = self.with_variables(len(self.c), 0 * other.c[shared:]), other.with_variables(shared, np.zeros(count))
+        parts = (
+            self.with_variables(len(self.c), 0 * other.c[shared:]),
+            other.with_variables(shared, np.zeros(count)),
+        )
         order = np.argsort(np.concatenate([part.cones.kinds for part in parts]), kind="stable")
         pairs = zip(*(vars(part.cones).values() for part in parts), strict=True)
         cones = Cones(*(a + b if isinstance(a, Integral) else [*a, *b] for a, b in pairs))

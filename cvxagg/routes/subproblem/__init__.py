@@ -12,7 +12,9 @@ from cvxagg.rows.passes import Order
 from cvxagg.solvers.backends import Solver
 
 
-def subproblem_solvers(program: Program, named: Solver | None = None, seed: Multipliers | None = None) -> list[Subproblem]:
+def subproblem_solvers(
+    program: Program, named: Solver | None = None, seed: Multipliers | None = None
+) -> list[Subproblem]:
     """The solvers that can do the job: any that the user `named`, and then ours, the fastest first."""
     region, structure = program.region, program.region.structure
     if region.oracle is not None and named is None:

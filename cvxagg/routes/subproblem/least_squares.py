@@ -20,7 +20,7 @@ from scipy.linalg import lapack, qr
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
 from cvxagg.routes.hessian import Hessian
-from cvxagg.solvers.bordered import Bordered
+from cvxagg.solvers.bordered import factorise
 from cvxagg.solvers.cones import ConeProgram
 
 
@@ -53,16 +53,27 @@ class Curvature:
         """The rows, columns and values of the Gram matrix and of the penalty's Hessian, in the units."""
         parts = [sp.coo_array(part) for part in (self.hessian.gram, self.P) if part is not None]
         row, column = (np.concatenate([np.arange(0), *(part.coords[k] for part in parts)]) for k in (0, 1))
-        return row, column, np.concatenate([[], *(part.data for part in parts)]) * self.units[row] * self.units[column]
+        return (
+            row,
+            column,
+            np.concatenate([[], *(part.data for part in parts)]) * self.units[row] * self.units[column],
+        )
 
     @cached_property
     def root_entries(self) -> tuple[np.ndarray, np.ndarray, Array]:
         """The same for the loss's root. One more variable, which is free, may centre it."""
-        root, ones = sp.coo_array((0, 1) if self.hessian.root is None else self.hessian.root), self.hessian.ones
+        root, ones = (
+            sp.coo_array((0, 1) if self.hessian.root is None else self.hessian.root),
+            self.hessian.ones,
+        )
         row, column, value = root.row, root.col, root.data * self.units[root.col]
         if ones is None:
             return row, column, value
-        more = np.arange(len(ones)), np.full(len(ones), len(self.units)), ones / np.linalg.norm(ones) * self.own.max()
+        more = (
+            np.arange(len(ones)),
+            np.full(len(ones), len(self.units)),
+            ones / np.linalg.norm(ones) * self.own.max(),
+        )
         return np.append(row, more[0]), np.append(column, more[1]), np.append(value, more[2])
 
 
@@ -95,15 +106,22 @@ class LeastSquares:
         """The augmented system, with a faint ridge for the variables that nothing holds."""
         (i, j, curved), root = curvature.entries, curvature.root_entries
         row, column = np.append(rows.row, root[0] + self.count), np.append(rows.col, root[1])
-        value, first = np.append(rows.data, root[2]) / self.unit, len(self.units) + (curvature.hessian.ones is not None)
+        value, first = (
+            np.append(rows.data, root[2]) / self.unit,
+            len(self.units) + (curvature.hessian.ones is not None),
+        )
         self.heights = np.ones(self.count + root[0].max(initial=-1) + 1)
         np.maximum.at(self.heights, row, np.abs(value))
         value /= self.heights[row]
         diagonal = np.append(np.full(first, ridge), -(self.heights**-2))
         places = np.arange(len(diagonal))
-        coordinates = np.concatenate([i, row + first, column, places]), np.concatenate([j, column, row + first, places])
+        coordinates = (
+            np.concatenate([i, row + first, column, places]),
+            np.concatenate([j, column, row + first, places]),
+        )
         values = np.concatenate([curved / self.unit**2, value, value, diagonal])
-        self.factors, self.exact = Bordered(sp.csc_array((values, coordinates))), False
+        self.inverse_times, self.first = factorise(sp.csc_array((values, coordinates))), first
+        self.exact = False
 
     def solve(self, residual: Array, noise: Array, targets: Array) -> tuple[Array, Array]:
         """The step, and the change in the multipliers. The residuals t stay in `last`."""
@@ -114,9 +132,9 @@ class LeastSquares:
             rotated = targets @ self.Q - np.where(self.weak & faint, 0, reduced) / self.pivots
             step[self.columns], self.last = self.inverse @ (rotated / self.pivots), self.Q @ rotated - targets
         else:
-            right, first = np.zeros(self.factors.matrix.shape[0]), self.factors.matrix.shape[0] - len(self.heights)
+            right, first = np.zeros(self.first + len(self.heights)), self.first
             rows, heights = slice(first, first + self.count), self.heights[: self.count]
             right[: len(step)], right[rows] = -residual / self.unit**2, targets / self.unit / heights
-            found = self.factors.solve(right)
+            found = self.inverse_times(right)
             step, self.last = found[: len(step)], found[rows] / heights * self.unit
         return step * self.units, self.last @ self.K

@@ -70,13 +70,18 @@ class Polisher:
             return None
         mu = np.maximum(self._complementarity(barrier, axes, d, z), self._least(barrier, d, z))
         with suppress(np.linalg.LinAlgError):
-            system, multipliers = self._system(np.flatnonzero(self.equal), d, axes, mu), Multipliers(x, z, self.form, self.units)
+            system, multipliers = (
+                self._system(np.flatnonzero(self.equal), d, axes, mu),
+                Multipliers(x, z, self.form, self.units),
+            )
             return self._correct(system, False, multipliers, self.model.gradient, self.model.noise)[1]
         return None
 
     def _complementarity(self, barrier: Barrier, axes: Ellipsoids, d: Array, z: Array) -> Array:
         """For each cone, the μ at which the point is nearest to its central path."""
-        return np.add.reduceat(z * (self.slack - self.form.A @ d), barrier.starts) / np.bincount(axes.owner, axes.e**2)
+        return np.add.reduceat(z * (self.slack - self.form.A @ d), barrier.starts) / np.bincount(
+            axes.owner, axes.e**2
+        )
 
     def _least(self, barrier: Barrier, d: Array, z: Array) -> Array:
         return settings.BARRIER * np.add.reduceat(np.abs(z) * self._terms(d), barrier.starts) + settings.TINY
@@ -99,13 +104,20 @@ class Polisher:
         noise = model.noise + (blur if model.hessian.gram is not None else 0)
         return self._residual(self.centre + d, z, model.gradient + model.hessian.times(moved), noise)
 
-    def _system(self, rows: np.ndarray, d: Array, axes: Ellipsoids | None = None, mu: Any = None) -> LeastSquares:
+    def _system(
+        self, rows: np.ndarray, d: Array, axes: Ellipsoids | None = None, mu: Any = None
+    ) -> LeastSquares:
         """The `rows` get a weight that makes them hold. Any other cones get their barrier's curvature at μ."""
-        values, lengths = settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows], np.ones_like(rows)
+        values, lengths = (
+            settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows],
+            np.ones_like(rows),
+        )
         if axes is not None:
             values = np.append(values, axes.values / np.repeat(np.sqrt(mu)[axes.owner], axes.lengths))
             rows, lengths = np.append(rows, axes.columns), np.append(lengths, axes.lengths)
-        K = sp.csr_array((values, rows, np.append(0, np.cumsum(lengths))), shape=(len(lengths), len(self.slack)))
+        K = sp.csr_array(
+            (values, rows, np.append(0, np.cumsum(lengths))), shape=(len(lengths), len(self.slack))
+        )
         ridge = settings.SPARSE_RIDGE * self.scale if axes is None else 1e-3 * mu.mean()
         return LeastSquares(self.curvature, K, self.scale, ridge)
 
@@ -192,7 +204,9 @@ class Polisher:
         near = np.abs(mu) @ degree < 100 * wanted and not self.curvature.small
         mu, centred = np.maximum(mu, np.abs(mu).mean() / (100 if near else 1)), None
         # Where each step is a large factorisation, the weights do with fewer digits.
-        wanted, close = (wanted, settings.CENTRED) if self.curvature.small else (20 * wanted, 10 * settings.CENTRED)
+        wanted, close = (
+            (wanted, settings.CENTRED) if self.curvature.small else (20 * wanted, 10 * settings.CENTRED)
+        )
         for _ in range(settings.WARM_POLISH_STEPS if warm else settings.BARRIER_STEPS):
             least = self._least(barrier, d, z)
             root, system = np.sqrt(mu := np.maximum(mu, least))[axes.owner], self._system(equal, d, axes, mu)

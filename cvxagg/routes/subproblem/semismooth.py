@@ -76,11 +76,19 @@ class Semismooth:
                 self.sigma /= 10
                 continue
             moved, drag = dual.v - dual.gradient, float(np.sum((dual.p - centre) ** 2)) / self.sigma
-            gained = max(start - model.gradient @ (dual.p - w) - dual.penalty - moved @ moved / 2, moved @ moved / 2)
+            gained = max(
+                start - model.gradient @ (dual.p - w) - dual.penalty - moved @ moved / 2, moved @ moved / 2
+            )
             centre, v, z, error = dual.p, dual.v, dual.z, drag + float(dual.gradient @ dual.gradient) / 2
-            # The weights are the small difference that the proximal map leaves of σz, so a huge σ costs digits.
-            sized, pulled = (float(np.sum((hessian.size * part * (centre != 0)) ** 2)) for part in (centre, z))
-            most = min(largest, max(settings.LARGEST_CANCELLATION * (sized / (pulled + settings.TINY)) ** 0.5, self.sigma))
+            # The weights are the small difference that the proximal map leaves of σz, so a huge σ costs
+            # digits.
+            sized, pulled = (
+                float(np.sum((hessian.size * part * (centre != 0)) ** 2)) for part in (centre, z)
+            )
+            most = min(
+                largest,
+                max(settings.LARGEST_CANCELLATION * (sized / (pulled + settings.TINY)) ** 0.5, self.sigma),
+            )
             # The next round is made harder only if this one was easy.
             self.sigma = min(self.sigma * (20 if steps <= 2 else 4 if steps <= 5 else 1), most)
             if drag <= forcing * gained + settings.ROUNDING**2 * (sized + self.sigma**2 * pulled):
@@ -94,7 +102,15 @@ class Semismooth:
         correct = None
         if isinstance(structure, Polyhedral) and not structure.coercive:
             correct = partial(correct_on_face, self.region, with_penalty(self.region, model.hessian), centre)
-        return Step(centre, float(structure.value(centre)), Multipliers(centre), correct, error, exact=False, unfinished=stuck > settings.SEMISMOOTH_PATIENCE)
+        return Step(
+            centre,
+            float(structure.value(centre)),
+            Multipliers(centre),
+            correct,
+            error,
+            exact=False,
+            unfinished=stuck > settings.SEMISMOOTH_PATIENCE,
+        )
 
     def _newton(
         self,
