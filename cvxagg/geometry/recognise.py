@@ -107,6 +107,15 @@ class Description:
         ]
         if len(kinds) > 1 or not np.isfinite(level) or "quadratic" in kinds or (self.limits and not kinds):
             raise UnstructuredError
+        if level == 0 and kinds & {"lasso", "norms"}:  # A norm of zero only pins weights.
+            pinned = np.zeros(size, dtype=bool) | (limit.lasso > 0)
+            for columns, strengths, _ in limit.norms:
+                pinned[columns[strengths > 0]] = True
+            bounds = (
+                np.where(pinned, np.maximum(self.lower, 0), self.lower),
+                np.where(pinned, np.minimum(self.upper, 0), self.upper),
+            )
+            return Description(*bounds, [], penalty).structure()
         if kinds == {"ridge"}:  # Σ cwⱼ² ≤ level is a ball of the 2-norm.
             if np.ptp(limit.ridge) or not level > 0:
                 raise UnstructuredError
@@ -131,7 +140,11 @@ class Description:
             raise UnstructuredError
         if any(gamma != 2 for _, _, gamma in norms):
             whole = columns.shape == (1, size) and np.isinf([self.lower, self.upper]).all()
-            if not (whole and level and level > 0 and strength[0] > 0) or self.penalty.kinds():
+            if (
+                not (whole and level and level > 0 and strength[0] > 0)
+                or self.penalty.kinds()
+                or self.penalty.constant
+            ):
                 raise UnstructuredError
             return PowerBall(size, gamma, level / strength[0])
         lengths = np.concatenate([np.full(len(group), group.shape[1]) for group, _, _ in norms])

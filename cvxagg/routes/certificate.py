@@ -46,6 +46,7 @@ class DualPoint:
     given: Array | None = None
     moves: tuple[Location, ...] = ()
     curvature_at: Location | None = None
+    objective: float | None = None  # Of the point that the first bracket was summed at.
 
     @property
     def is_zero(self) -> bool:
@@ -80,8 +81,8 @@ def certify(
     """Try the dual points in turn, until one proves a gap below `tol` times the constant model's loss.
 
     A gap that is only rounding will do too. If the point is `final`, so will `tol` times its own objective.
-    An `estimate` counts only for a user's loss
-    that is neither smooth nor piecewise linear, since no dual point can be had for it.
+    An `estimate` counts only for a user's loss that is neither smooth nor piecewise linear, since no dual
+    point can be had for it.
     """
     if not point.objective < np.inf:
         return Certificate(Status.UNPROVEN)
@@ -133,6 +134,7 @@ def _with_zero(
 
 def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
     """The sum of the two brackets, or infinity if the dual point is not feasible."""
+    assert dual.objective is None or dual.objective == point.objective, "the dual point is another point's"
     feasible = np.less(dual.fenchel_young, np.inf)
     if program.intercept:
         feasible &= abs(dual.imbalance) <= BACKWARD_ERROR
@@ -197,19 +199,19 @@ def _conic_gap(
 def newton_duals(program: Program, point: Point, hessian: Hessian, step: Step | None) -> Iterator[DualPoint]:
     """For a smooth loss: first u = ℓ′, which gives the Frank–Wolfe gap, and then u = ℓ′ + ℓ″·F·d.
 
-    If d minimises the quadratic model over the set, the second has just the gradient that the model has at w
-    + d. So it is feasible, bounded set or not, and its gap is of second order. The rounding error of d is
-    removed by iterative refinement on the step's face.
+    If d minimises the quadratic model over the set, the second has the model's own gradient at w + d. So it
+    is feasible, bounded set or not, and its gap is of second order. The rounding error of d is removed by
+    iterative refinement on the step's face.
     """
     sums, source = point.sums, hessian.source or program
     terms, spread = gradient_terms(program, sums, hessian), max(sums.spread / program.total, settings.TINY)
     gradient, slope = program.gradient(sums), float(sums.gradient[0]) / program.total
     multipliers = step.multipliers if step else None
-    yield DualPoint(0.0, gradient, terms, slope / spread, multipliers)
+    yield DualPoint(0.0, gradient, terms, slope / spread, multipliers, objective=point.objective)
     if hessian.source is None:
         return
     curvature_at = None if program.loss.quadratic or (hessian.at and hessian.at[0] is point.w) else hessian.at
-    dual = DualPoint(0.0, gradient, terms, curvature_at=curvature_at)
+    dual = DualPoint(0.0, gradient, terms, curvature_at=curvature_at, objective=point.objective)
     d = step.w - point.w if step else np.zeros(len(gradient))
     left, unbalanced = gradient - slope * hessian.means + (hessian.times(d) if d.any() else 0), slope
     for _ in range(settings.DUAL_CORRECTIONS):
@@ -241,7 +243,15 @@ def given_dual(program: Program, point: Point, u: Array, multipliers: Multiplier
     u = rows.weigh(u)
     spread = max(float(np.abs(u).sum()), settings.TINY)
     gradient, terms = rows.transpose_times(u) / program.total, program.scales * spread / program.total
-    return DualPoint(max(first, 0.0) / program.total, gradient, terms, u.sum() / spread, multipliers, u)
+    return DualPoint(
+        max(first, 0.0) / program.total,
+        gradient,
+        terms,
+        u.sum() / spread,
+        multipliers,
+        u,
+        objective=point.objective,
+    )
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,12 @@ from cvxagg.solvers.scaling import scale, sizes
 def _answers(
     program: Program, solver: Solver, trace: Trace
 ) -> Iterator[tuple[Answer, Point, float, Multipliers]]:
-    """The solver's answers, each more conservative than the last, with its point, own gap and set's multipliers."""
+    """Ever more conservative answers, each with its point, its own gap and the set's multipliers."""
     posed, region, size = conditioned(program, bare=True), program.region, program.region.size
     form = region.form.with_short_cones(settings.LONGEST_CONE)
     divided = replace(form, c=form.c / posed.factor, P=None if form.P is None else form.P / posed.factor)
     cones, rows = divided.joined(compile_problem(posed.problem, [posed.w, posed.level]), size)
-    trace.add("conditioning", "θ, y and the variables are rescaled to order one")
+    trace.add("conditioning", "the problem is rescaled to order one")
     own = np.minimum(program.units, region.reach)
     # Polishing follows where it can, so a first-order solver need not find every digit.
     polished = program.smooth or isinstance(program.loss, PiecewiseLinear)

@@ -75,7 +75,6 @@ def _solve(
     # With about as many columns as rows, each Newton step costs a solver what the whole problem would.
     n, size = program.rows.shape
     costly = size > max(settings.FEWEST_PRICED, n / 3) and (solver or program.region.structure is None)
-    costly = costly or (program.set_is_heavy and not program.region.lazy_rows)
     if method == "auto" and costly and conic_size(program) <= settings.LARGEST_CONIC:
         solution = solve_conic(program, solver, tol, trace)
         if solution and solution.certificate.status in (Status.SOLVED, Status.USER_LIMIT):

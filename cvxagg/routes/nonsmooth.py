@@ -1,27 +1,33 @@
-"""Fit a piecewise-linear loss. Smooth fits come near the optimum, and a small linear program lands on it.
+"""Fit a piecewise-linear loss, by rounding off its kinks ever less.
 
-Only the rows near a kink need be in that program. The others are linear there, so they are pooled into two
-rows, as in Portnoy and Koenker, *The Gaussian hare and the Laplacian tortoise* (1997). Whatever was guessed
+That is a barrier method: each smooth fit is a few Newton steps from the last, and its slopes are a dual point
+for the true loss. Only rows near a kink matter to it. The others are linear there, so they are pooled into
+two rows, as in Portnoy and Koenker, *The Gaussian hare and the Laplacian tortoise* (1997). Where each Newton
+step would need a conic solver, one linear program on the pooled rows finishes instead. Whatever was guessed
 on the way, the certificate is taken over all the rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.losses.base import Pieces, SmoothLoss
 from cvxagg.routes import settings
-from cvxagg.routes.certificate import DualPoint, Solution, certify, given_dual
+from cvxagg.routes.certificate import DualPoint, Solution, certify, given_dual, newton_duals
+from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.existence import Existence
-from cvxagg.routes.hessian import Hessian, Quadratic
+from cvxagg.routes.linear_program import linear_program
 from cvxagg.routes.newton import Newton
 from cvxagg.routes.outcome import SolverFailure, Status, Trace
 from cvxagg.routes.program import Point, Program
@@ -29,11 +35,9 @@ from cvxagg.routes.smooth import solve_smooth
 from cvxagg.routes.start import first_point
 from cvxagg.routes.subproblem import subproblem_solvers
 from cvxagg.routes.subproblem.base import Multipliers
-from cvxagg.routes.subproblem.conic import ConicSubproblem
 from cvxagg.routes.working_set import Warm, location, solve_by_columns, worthwhile
 from cvxagg.rows.blocks import Rows
-from cvxagg.rows.passes import Location, Order, dense
-from cvxagg.solvers.barriers import Barrier
+from cvxagg.rows.passes import Location, Order
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,17 @@ def solve_kinked(program: Program, tol: float, trace: Trace, warm: Warm | None) 
     found: Solution | Warm | None = warm
     if worthwhile(program):
         if program.region.structure is not None and program.region.coercive:
-            found = _by_smoothing(program, tol, trace, warm)
+            found = _smooth_working_sets(program, tol, trace, warm)
         if not isinstance(found, Solution):
-            found = solve_by_columns(program, partial(_by_linear_program, tol / 2), tol, trace, found)
+            found = solve_by_columns(program, partial(_fit_all_columns, tol / 2), tol, trace, found)
     if not isinstance(found, Solution):
-        found = _by_linear_program(tol, program, trace, location(found))
+        found = _fit_all_columns(tol, program, trace, location(found))
     return replace(found, route="conic")
 
 
-def _by_smoothing(program: Program, tol: float, trace: Trace, warm: Warm | None) -> Solution | Warm | None:
+def _smooth_working_sets(
+    program: Program, tol: float, trace: Trace, warm: Warm | None
+) -> Solution | Warm | None:
     """Ever closer smooth fits find the columns faster than a solver. Their slopes are a dual point too."""
     pieces, best = program.loss.pieces(program.rows.y), np.inf
     for width in settings.SMOOTHING_WIDTHS:
@@ -102,7 +108,12 @@ def _by_smoothing(program: Program, tol: float, trace: Trace, warm: Warm | None)
         first = part.rows.weigh(
             program.loss.fenchel_young(theta, part.rows.y, np.clip(u, pieces.first, pieces.last))
         ).sum()
-        certificate = certify(program, point, [replace(dual, fenchel_young=first / program.total)], tol)
+        certificate = certify(
+            program,
+            point,
+            [replace(dual, fenchel_young=first / program.total, objective=point.objective)],
+            tol,
+        )
         trace.add("start", f"from the loss smoothed over {width:g}", point)
         if certificate.status is Status.SOLVED:
             return Solution(point, certificate, dual.gradient, fit.solver)
@@ -112,176 +123,209 @@ def _by_smoothing(program: Program, tol: float, trace: Trace, warm: Warm | None)
     return warm
 
 
-def _pooled(rows: Rows, pieces: Pieces, theta: Array, near: np.ndarray) -> tuple[Rows, Pieces, Array]:
-    """The `near` rows, and then the mean of those on a rising piece and of those on a falling one.
+@dataclass(frozen=True)
+class _Pool:
+    """The `near` rows, and then the mean of those on a rising piece and of those on a falling one."""
 
-    It also gives the slope of each row that was pooled. A mean row stops falling where the mean kink is.
-    """
+    rows: Rows
+    pieces: Pieces
+    near: np.ndarray
+    slopes: Array | None = None  # Of the rows that were pooled, if any were.
+
+    def spread(self, u: Array) -> Array:
+        """A slope for every row, from one for each row of the pool."""
+        if self.slopes is None:
+            return u
+        whole = self.slopes * np.where(self.slopes > 0, u[-2], -u[-1])
+        whole[self.near] = u[:-2]
+        return whole
+
+
+def _pool(rows: Rows, pieces: Pieces, theta: Array, near: np.ndarray) -> _Pool:
+    """A mean row keeps its slope as far as the mean kink, and is flat beyond."""
+    if len(near) == len(theta):
+        return _Pool(rows, pieces, near)
     slopes = pieces.first + (pieces.rises * (theta > pieces.kinks)).sum(axis=0)
     slopes[near], kept, own = 0, rows.take(near), pieces.take(near)
     shares = rows.weigh(np.maximum(np.array([slopes, -slopes]), 0).T).T
     totals = np.maximum(shares.sum(axis=1), settings.TINY)
-    kinks = np.where(slopes > 0, pieces.kinks[0], pieces.kinks[-1])
-    F = np.array([rows.transpose_times(share) for share in shares]) / totals[:, None]
+    F = shares @ rows.F / totals[:, None]
     F = sp.vstack([kept.F, F], format="csc") if rows.sparse else np.vstack([kept.F, F])
     offset = None if rows.offset is None else np.append(rows.offset[near], shares @ rows.offset / totals)
     weight, count = np.append(kept.weigh(np.ones(len(near))), totals), len(own.kinks)
-    added = np.tile(shares @ kinks / totals, (count, 1)), np.outer(np.arange(count) == 0, [1, 1])
+    kinks = np.hstack([own.kinks, np.tile(np.vecdot(shares, pieces.kinks[[0, -1]]) / totals, (count, 1))])
     own = Pieces(
-        np.hstack([own.kinks, added[0]]), np.hstack([own.rises, added[1]]), np.append(own.first, [0, -1])
+        kinks, np.hstack([own.rises, np.outer(np.arange(count) == 0, [1, 1])]), np.append(own.first, [0, -1])
     )
-    return Rows(F, np.zeros(len(weight)), weight, offset), own, slopes
+    return _Pool(Rows(F, np.zeros(len(weight)), weight, offset), own, near, slopes)
 
 
-def _nearest(pieces: Pieces, theta: Array, count: int) -> tuple[np.ndarray, float]:
-    """The `count` rows that are nearest to a kink, and how far the last of them is."""
+def _nearest(pieces: Pieces, theta: Array, count: int) -> np.ndarray:
+    """The `count` rows that are nearest to a kink."""
     distance = np.abs(theta - pieces.kinks).min(axis=0)
-    if count >= len(distance):
-        return np.arange(len(distance)), float(distance.max())
-    limit = np.partition(distance, count)[count]
-    return np.flatnonzero(distance <= limit), float(limit)
+    return np.flatnonzero(
+        distance <= (np.partition(distance, count)[count] if count < len(theta) else np.inf)
+    )
 
 
-def _approach(
-    program: Program, pieces: Pieces, enough: int, trace: Trace, warm: Location | None
-) -> Location | None:
-    """Smooth fits to ever fewer rows: first a sample, and then those near a kink, with the others pooled."""
-    rows, count = program.rows, max(len(program.rows.y) // settings.THINNING, 2 * enough)
-    every = slice(None, None, max(len(rows.y) // count, 1))
-    sample = rows.take(every)
-    total = program.total * sample.weigh(np.ones(len(sample.y))).sum() / program.weight
-    soft = _smoothed(replace(program, total=total), sample, pieces.take(every), program.unit / 4)
-    while True:
-        solvers = subproblem_solvers(soft)
-        newton = Newton(soft, solvers, trace.silent(), *first_point(soft, solvers, trace.silent(), warm)[:2])
-        # A fit need be no closer than its smoothing, and the next one is five times as close.
-        if not newton.approach((soft.loss.width / program.unit) ** 2 / 25) and warm is not None:
-            return warm
-        warm = newton.point.w, newton.point.intercept
-        if count < enough:
-            trace.add("start", "from fits to smoothed losses")
-            return warm
-        near, distance = _nearest(pieces, theta := rows.theta(*warm), count)
-        soft = _smoothed(
-            program,
-            *_pooled(rows, pieces, theta, near)[:2],
-            max(distance, settings.FEASIBLE * program.unit) / 4,
+class _Kinked:
+    """One fit to all the columns. It keeps the best solution so far, and the latest point."""
+
+    def __init__(self, program: Program, tol: float, trace: Trace, warm: Location | None) -> None:
+        self.program, self.tol, self.trace, self.warm = program, tol, trace, warm
+        self.pieces, self.n = program.loss.pieces(program.rows.y), len(program.rows.y)
+        self.enough = settings.KINKS_PER_WEIGHT * program.region.size + int(self.n**0.5)
+        self.enough = self.enough if self.n > max(4 * self.enough, settings.FEWEST_POOLED) else self.n
+        self.best: Solution | None = None
+
+    @property
+    def done(self) -> bool:
+        return bool(
+            (self.best and self.best.certificate.status is not Status.UNPROVEN) or self.trace.interruption()
         )
-        count //= settings.THINNING // 2
+
+    def _repool(self, count: int, also: Any = ()) -> _Pool:
+        program = self.program
+        theta = program.rows.theta(*self.warm or (np.zeros(program.region.size), 0.0))
+        near = _nearest(self.pieces, theta, count)
+        return _pool(program.rows, self.pieces, theta, np.union1d(near, also) if len(also) else near)
+
+    def _judge(
+        self, point: Point, duals: Iterator[tuple[Array, Multipliers | None]], solver: str, note: str
+    ) -> None:
+        """Certify the point, with each of these slopes and multipliers, and then with none."""
+        program, tried = self.program, []
+
+        def candidates() -> Iterator[DualPoint]:
+            for u, multipliers in duals:
+                tried.append(
+                    given_dual(program, point, np.clip(u, self.pieces.first, self.pieces.last), multipliers)
+                )
+                yield from (tried[-1], replace(tried[-1], multipliers=None))[: 1 + (multipliers is not None)]
+            yield given_dual(program, point, np.zeros(self.n), None)
+
+        # The slopes say how much the rounding of θ can blur the objective.
+        steepest = program.rows.weigh(np.maximum(-self.pieces.first, self.pieces.last)).sum()
+        point = replace(point, sums=point.sums._replace(spread=steepest))
+        certificate = certify(program, point, candidates(), self.tol, final=True)
+        if (
+            self.best is None
+            or certificate.gap < self.best.certificate.gap
+            or certificate.status is Status.SOLVED
+        ):
+            self.best = Solution(point, certificate, tried[-1].gradient if tried else 0 * point.w, solver)
+        self.trace.add("solve", note, point)
+
+    def by_smoothing(self, *, finish: bool) -> None:
+        """Smooth fits, first to a sample and then to ever fewer rows. Unless they `finish`, they end there."""
+        program, rows, line, width = self.program, self.program.rows, Continuation(), 0.25
+        count = max(self.n // settings.THINNING, 2 * self.enough)
+        every = slice(None, None, max(self.n // count, 1))
+        pool = _Pool(rows.take(every), self.pieces.take(every), np.arange(0))
+        total = program.total * pool.rows.weigh(np.ones(len(pool.rows.y))).sum() / program.weight
+        while width > settings.ROUNDING and not self.done:
+            soft = _smoothed(replace(program, total=total), pool.rows, pool.pieces, width * program.unit)
+            solvers, silent, start = (
+                subproblem_solvers(soft),
+                self.trace.silent(),
+                location(line.start(width)),
+            )
+            newton = Newton(
+                soft, solvers, silent, *first_point(soft, solvers, silent, start or self.warm)[:2]
+            )
+            # The curvature is that of the share of the rows that lie within the width, or on a kink.
+            near_share = max(width, program.region.size / self.n)
+            converged = newton.approach(near_share * width * settings.FORCING, 2 * settings.SUSPICIOUS_STEPS)
+            self.warm, total = (newton.point.w, newton.point.intercept), program.total
+            if not converged or (not finish and count < self.enough):
+                return
+            if len(pool.near) or self.enough == self.n:
+                line.remember(width, newton.unproven())
+            if width <= settings.NEGLIGIBLE_STEP * self.tol:
+                self._finish_smoothing(soft, newton, pool, location(line.start(0.0)))
+                if self.done or pool.slopes is None or count > self.n:
+                    return
+                # Some pooled row has crossed a kink, so more are kept and the last fits are done again.
+                count, width, line = (
+                    4 * max(count, self.enough),
+                    min(width / settings.LOOSEST_GAP, 0.1),
+                    Continuation(),
+                )
+                self.enough, pool = count, self._repool(count, pool.near)
+                continue
+            if self.enough < self.n and count >= self.enough // settings.THINNING:
+                pool, count = self._repool(max(count, self.enough)), count // (settings.THINNING // 2)
+            width /= settings.THINNING ** (1 if len(silent.events) > 3 or width > 1e-3 else 2) / (
+                1 + (width > 1e-3)
+            )
+
+    def _finish_smoothing(self, soft: Program, newton: Newton, pool: _Pool, limit: Location | None) -> None:
+        """Judge the last smooth fit or, if it is better, the limit that the last two point to."""
+        program, last, structure = self.program, newton.point, self.program.region.structure
+        point = program.evaluate(last.w, last.intercept, Order.VALUE, last.penalty, outside=last.outside)
+        if limit is not None and structure is not None:
+            ahead = program.evaluate(structure.prox(limit[0], 0.0)[0], limit[1], Order.VALUE)
+            point = ahead if ahead.objective < point.objective else point
+        weight, step = pool.rows.weigh(np.ones(len(pool.rows.y))), newton.last and newton.last.step
+        found = islice(newton_duals(soft, last, newton.hessian, step), 1, None)
+        duals = ((pool.spread(dual.slopes(soft, last) / weight), dual.multipliers) for dual in found)
+        self._judge(point, duals, newton.solvers[0].name, "smoothed losses" + self._pooling(pool))
+
+    def _pooling(self, pool: _Pool) -> str:
+        return "" if pool.slopes is None else f", with all but {len(pool.near):,} rows pooled"
+
+    def by_linear_program(self, *, thorough: bool) -> None:
+        program, structure, count, pool = self.program, self.program.region.structure, self.enough, None
+        while not self.done and (pool is None or pool.slopes is not None):
+            pool, count = self._repool(count, () if pool is None else pool.near), 2 * count
+            centre = self.warm[0] if self.warm else np.zeros(program.region.size)
+            try:
+                (w, intercept), u, multipliers = linear_program(
+                    program, pool.rows, pool.pieces, centre, thorough
+                )
+            except SolverFailure:
+                continue
+            point = program.evaluate(
+                w if structure is None else structure.prox(w, 0.0)[0], intercept, Order.VALUE
+            )
+            if self.best is None or point.objective <= self.best.point.objective:
+                self.warm = point.w, point.intercept
+            self._judge(
+                point,
+                iter([(pool.spread(u), multipliers)]),
+                "CLARABEL",
+                "a linear program" + self._pooling(pool),
+            )
 
 
-def _by_linear_program(
+def _fit_all_columns(
     tol: float, program: Program, trace: Trace, warm: Location | None, rough: bool = False
 ) -> Solution:
-    used = slice(None) if program.rows.weight is None else program.rows.weight > 0
-    n, program = len(program.rows.y), replace(program, rows=program.rows.ready())
-    rows, pieces, structure = program.rows, program.loss.pieces(program.rows.y), program.region.structure
-    count = settings.KINKS_PER_WEIGHT * program.region.size + int(np.sqrt(len(rows.y)))
-    if len(rows.y) > max(4 * count, settings.FEWEST_POOLED):
-        warm = _approach(program, pieces, count, trace, warm)
-    else:
-        count = len(rows.y)
-    (w, intercept), near, solution = warm or (np.zeros(program.region.size), 0.0), np.arange(0), None
-    theta = rows.theta(w, intercept)
-    while solution is None or not (solution.solved or trace.interruption()):
-        near = np.union1d(near, _nearest(pieces, theta, count)[0])
-        few, own, u = (
-            _pooled(rows, pieces, theta, near) if len(near) < len(theta) else (rows, pieces, 0 * theta)
-        )
-        try:
-            found, slopes, multipliers = _linear_program(program, few, own, w)
-        except SolverFailure:
-            if len(near) == len(theta):
-                Existence(program).decide(program.evaluate(w, intercept, Order.VALUE), None)
-                raise
-            count *= 2
-            continue
-        u[near], outside = slopes[: len(near)], multipliers is None
-        if structure is not None:
-            found, outside = (structure.prox(found[0], 0.0)[0], found[1]), False
-        point = program.evaluate(*found, Order.VALUE, outside=outside)
-        dual = given_dual(program, point, u, multipliers)
-        certificate = certify(program, point, _duals(program, point, dual), tol, final=True)
-        solution = Solution(point, certificate, dual.gradient, "CLARABEL")
-        note = f", with all but {len(near):,} rows pooled" * (len(near) < len(theta))
-        trace.add("solve", f"a linear program{note}", point)
-        # Rows that crossed a kink join those near one, unless so many did that the point is no guide.
-        crossed = np.flatnonzero(((rows.theta(*found) > pieces.kinks) != (theta > pieces.kinks)).any(axis=0))
-        near, count = np.union1d(near, crossed) if len(crossed) <= count else near, 2 * count
-        if few is rows:
-            break
-    if (
-        best := solution.certificate.dual
-    ) is not None and not best.is_zero:  # A working set wants a slope for the idle rows too.
-        given = np.zeros(n)
-        given[used] = best.given
+    """The faster way first, and then the others. Each starts from where the last one stopped."""
+    whole, quick = (
+        program.rows,
+        isinstance(program.region.structure, Polyhedral) and program.hessian_order == Order.GRAM,
+    )
+    fit = _Kinked(program := replace(program, rows=whole.ready()), tol, trace, warm)
+    if quick or fit.enough < fit.n:
+        fit.by_smoothing(finish=quick)
+    fit.by_linear_program(thorough=False)
+    fit.by_linear_program(thorough=True)
+    if not quick and not fit.done:
+        with suppress(SolverFailure):
+            fit.by_smoothing(finish=True)
+    if (solution := fit.best) is None:
+        Existence(program).decide(program.evaluate(np.zeros(program.region.size), 0.0, Order.VALUE), None)
+        program.region.refuse_if_empty()
+        raise SolverFailure(trace.interruption() or "Clarabel could not solve the linear program")
+    if (dual := solution.certificate.dual) is not None and not dual.is_zero and whole.weight is not None:
+        given = np.zeros(len(whole.y))  # A working set wants a slope for the rows of no weight too.
+        given[whole.weight > 0] = dual.given
         solution = replace(
-            solution, certificate=replace(solution.certificate, dual=replace(best, given=given))
+            solution, certificate=replace(solution.certificate, dual=replace(dual, given=given))
         )
     if solution.certificate.status is not Status.UNPROVEN:
         return solution
     return solution.failed(
         Status.USER_LIMIT if trace.interruption() else Status.STALLED, trace.interruption()
     )
-
-
-def _duals(program: Program, point: Point, dual: DualPoint) -> Iterator[DualPoint]:
-    """The program's dual point; the same with a structure's own multipliers; and zero, for exact fits."""
-    yield dual
-    yield replace(dual, multipliers=None)
-    yield given_dual(program, point, np.zeros(len(program.rows.y)), None)
-
-
-def _linear_program(
-    program: Program, rows: Rows, pieces: Pieces, w: Array
-) -> tuple[Location, Array, Multipliers | None]:
-    """The optimum for these rows, each row's slope there, and the set's multipliers if they were polished.
-
-    Each kink gets a variable t ≥ θ − kink, t ≥ 0. The multiplier of the first is that kink's share of the
-    slope.
-    """
-    region, size, (kinks, n) = program.region, len(w), pieces.kinks.shape
-    weight, own = (
-        rows.weigh(np.ones(n)) / program.total,
-        region.relaxed_form.with_short_cones(settings.LONGEST_CONE),
-    )
-    # With an intercept, centred columns leave the optimum as it is, and take any common level out of the
-    # solver's way.
-    means = weight @ rows.F / weight.sum() if program.intercept and not rows.sparse else np.zeros(size)
-    F, level = rows.F if rows.sparse else rows.F - means, np.ones((n, int(program.intercept)))
-    shift = program.centre * program.intercept + (0 if rows.offset is None else rows.offset)
-    costs = np.append(weight * pieces.first @ level, weight * pieces.rises)
-    theta = sp.hstack([sp.csr_array(F), sp.csr_array((n, len(own.c) - size)), sp.csr_array(level)])
-    identity = sp.eye_array(kinks * n)
-    normals = sp.block_array([[sp.vstack([theta] * kinks), -identity], [None, -identity]])
-    form = own.with_variables(len(own.c), costs).with_rows(
-        normals, np.append(pieces.kinks - shift, np.zeros(kinks * n))
-    )
-    metric = (
-        dense(F) * np.sqrt(weight * program.null)[:, None] / program.unit
-        if size <= settings.LARGEST_WHITENED
-        else None
-    )
-    gradient, flat = (
-        weight * pieces.first @ F,
-        Hessian(None, np.zeros((0, size)), np.sqrt(program.null) / program.units),
-    )
-    noise = settings.ROUNDING * program.scales * (weight @ np.abs(pieces.first))
-    solver = ConicSubproblem(region, program.units, program.null, form=form, metric=metric)
-    step = solver.solve(Quadratic(gradient, flat, noise), w, 0.0)
-    if step.multipliers is None or step.correct is None or step.x is None:
-        raise SolverFailure("Clarabel's answer to the linear program could not be polished")
-    found: Any = step.correct(step.multipliers, gradient, noise)[1]
-    found = found if Barrier(found.form.cones).holds(found.z) else step.multipliers
-    intercept = step.x[len(own.c)] + program.centre - means @ step.w if program.intercept else 0.0
-    mine = own.linear_rows + np.arange(2 * kinks * n)
-    slopes = pieces.first + found.z[mine[: kinks * n]].reshape(kinks, n).sum(axis=0) / weight
-    others, rest = np.delete(np.arange(len(found.z)), mine), found.form.columns(np.arange(len(own.c)))
-    rest = replace(
-        rest,
-        A=rest.A[others],
-        b=rest.b[others],
-        cones=replace(rest.cones, nonnegative=rest.cones.nonnegative - len(mine)),
-    )
-    multipliers = Multipliers(found.x[: len(own.c)], found.z[others], rest, found.sizes[: len(own.c)])
-    return (step.w, float(intercept)), np.clip(slopes, pieces.first, pieces.last), multipliers

@@ -134,7 +134,7 @@ def _from_responses(program: Program, solvers: list[Subproblem]) -> Start:
 
 
 def _strain(program: Program, point: Point) -> float:
-    """The objective or the curvature, against the constant model's. One is huge far off or at the boundary."""
+    """The objective or the curvature, over the constant model's: huge far off, or at the boundary."""
     return max(point.objective, point.sums.curvature / program.total * program.unit**2) / program.null
 
 

@@ -9,6 +9,7 @@ membership too. The barriers are Clarabel's (Goulart and Chen, 2024).
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from cvxagg.inputs import Array
 from cvxagg.solvers.cones import Cones
 
 Factors = tuple[Array, Array]
+_ROUNDING = 1e-14  # Of a multiplier that has been through a few sums.
 _BACKTRACKS = 40  # Enough to shorten a step by fifteen orders of magnitude.
 
 
@@ -83,9 +85,16 @@ def _power(p: Array, z: Array) -> Factors:
     return basis @ inverse.transpose(0, 2, 1), np.einsum("kij,kj->ki", inverse, downhill)
 
 
+def _inward(function: Any, length: int) -> Array:
+    """A point inside the dual of an exponential, power or semidefinite cone."""
+    if function is _exponential or function.func is _power:
+        return np.array([-1.0, 1, 1] if function is _exponential else [1.0, 1, 0])
+    return np.equal(*np.tril_indices(int(np.sqrt(2 * length)))) * 1.0
+
+
 @dataclass(frozen=True)
 class Ellipsoids:
-    """The factors of all the cones, as the parts of a sparse Lᵀ. `owner` says which cone each row belongs to."""
+    """The factors of all the cones, as the parts of a sparse Lᵀ. `owner` has each row's cone."""
 
     values: Array
     columns: np.ndarray
@@ -116,10 +125,16 @@ class Barrier:
                 yield alike, rows, function or partial(_semidefinite, int(np.sqrt(2 * length)))
 
     def holds(self, z: Array) -> bool:
-        """Whether z is in the dual cone: inside each curved part or at its tip, and nowhere negative."""
+        """Whether z is in the dual cone, once it has been moved inward by its own rounding error."""
         for _, rows, function in self.kinds:
-            used = z[rows].any(axis=1)
-            if not np.isfinite(z[rows]).all() or np.isnan(function(z[rows])[0][used]).any():
+            inward = (
+                np.eye(1, rows.shape[1])
+                if function in (_half_line, _second_order)
+                else _inward(function, rows.shape[1])
+            )
+            size = np.abs(z[rows]).max(axis=1, keepdims=True) * (function is not _half_line)
+            outside = np.isnan(function(z[rows] + _ROUNDING * size * inward)[0])
+            if not np.isfinite(z[rows]).all() or outside[z[rows].any(axis=1)].any():
                 return False
         return True
 

@@ -69,7 +69,7 @@ def _by_dense_lu(matrix: "Array | sp.csc_array") -> Solve:
 def _eliminating(
     matrix: sp.csc_array, chosen: np.ndarray, then: Callable, *, diagonal: bool = False
 ) -> Solve:
-    """Eliminate the `chosen` rows, whose own block may be `diagonal`, and `then` factor the Schur complement."""
+    """Eliminate the `chosen` rows, whose block may be `diagonal`, and `then` factor the Schur complement."""
     if not chosen.any():
         return then(matrix)
     first, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)

@@ -32,6 +32,7 @@ class ConicSubproblem:
     form: ConeProgram | None = None  # The set with the lazy rows that have been needed so far.
     last: Multipliers | None = None
     seed: Multipliers | None = None  # A solver's answer to the whole problem, which the first step polishes.
+    thorough: bool = False  # Whether to begin with the slowest and most stable ways.
     metric: Array | None = None  # A root of the dictionary's Gram matrix, where the model has no curvature.
 
     @property
@@ -55,7 +56,7 @@ class ConicSubproblem:
     def multipliers_of(
         self, gradient: Array, noise: Array, w: Array, ceiling: float
     ) -> Iterator[Multipliers]:
-        """Multipliers for minimising gradient·v + π(v) where π(v) ≤ `ceiling`: raw, repaired, and polished."""
+        """Multipliers for minimising gradient·v + π(v) where π(v) ≤ `ceiling`, ever more refined."""
         form = self.region.form.with_short_cones(settings.LONGEST_CONE)
         if form.P is None and form.c.any() and ceiling < np.inf:  # That bounds the program, if π is a norm.
             form = form.with_rows(form.c[None], np.array([2 * abs(ceiling) + self.null - form.constant]))
@@ -65,7 +66,7 @@ class ConicSubproblem:
         if answer.has_point:
             yield Multipliers(answer.x, answer.z, form, polisher.units)
             if repaired := polisher.repaired(answer.x, answer.z):
-                yield repaired
+                yield repaired.multipliers
             if found := polisher.polish(answer.x, answer.z):
                 yield found.correct(found.multipliers, gradient, noise)[1]
 
@@ -94,7 +95,7 @@ class ConicSubproblem:
         seed, self.seed = self.seed, None
         if seed and (step := self._polish(Polisher(form, model, w, units, self.null), seed.x, seed.z)):
             return step
-        if not self.named and (self.last or not len(form.b)):
+        if not (self.named or self.thorough) and (self.last or not len(form.b)):
             # Successive steps mostly end on one face, so polishing alone may do.
             x, z = (self.last.x, self.last.z) if self.last else (np.append(w, 0 * form.c[size:]), form.b)
             near = form.polyhedral or forcing <= settings.WARM_FORCING
@@ -121,11 +122,13 @@ class ConicSubproblem:
             step = (
                 None
                 if self.named
-                else self._polish(Polisher(form, model, w, used, self.null), answer.x, answer.z)
+                else self._polish(
+                    Polisher(form, model, w, used, self.null, self.thorough), answer.x, answer.z
+                )
             )
             if step and step.error <= 3 * settings.FEASIBLE * max(self.null, abs(step.penalty)):
                 return step
-            step = step or loose
+            step = step or (None if self.named else self._unpolished(form, model, w, used, answer)) or loose
             fallback = min(fallback or step, step, key=lambda found: (found.outside, found.error))
         if fallback is None:
             reason = f"{self.name} could not minimise a quadratic over the set ({status})"
@@ -141,6 +144,19 @@ class ConicSubproblem:
         w, self.last = found.x[: polisher.size], found.multipliers
         penalty = self._penalty(w, polisher.form, found.x)
         return Step(w, penalty, found.multipliers, found.correct, found.error, found.exact, x=found.x)
+
+    def _unpolished(
+        self, form: ConeProgram, model: Quadratic, w: Array, units: Array, answer: Answer
+    ) -> Step | None:
+        """The solver's own point, if it is in the set. A set with no interior has no central path to polish on."""
+        polisher, x = (
+            Polisher(form, model, w, units, self.null, self.thorough),
+            np.clip(answer.x, *form.bounds),
+        )
+        if not polisher.holds(x, settings.FEASIBLE) or (found := polisher.repaired(x, answer.z)) is None:
+            return None
+        penalty = self._penalty(x[: len(w)], form, x)
+        return Step(x[: len(w)], penalty, found.multipliers, found.correct, found.error, False, x=x)
 
     def _penalty(self, w: Array, form: ConeProgram, x: Array) -> float:
         # A rounding error outside its domain, the penalty has no value. The solver's epigraph still has.
@@ -176,19 +192,19 @@ class ConicSubproblem:
             lifted = np.full(len(program.c) - len(centre), np.max(units[:size] * model.hessian.size))
             return solve(program, np.append(sizes(about, units)[0], lifted), conservative), units
 
-        answer, units = in_units(units, False)
-        yield answer, units
+        def rescaled(units: Array) -> Iterator[tuple[Answer, Array]]:
+            for count in range(settings.RESCALINGS + 1):
+                yield (answer := in_units(units, bool(count)))
+                # A column may call for a weight that the set or the penalty keeps far smaller. The answer
+                # shows that.
+                shown = 10 * (np.abs(answer[0].x[:size]) + np.abs(w) if answer[0].has_point else np.abs(w))
+                least = np.minimum(settings.ROUGH_ACCURACY * units, self.units)
+                units = np.maximum(np.minimum(units, np.minimum(shown, self.region.reach)), least)
+                units = np.maximum(units, self.units.min() * settings.ROUGH_ACCURACY)
+
+        if not self.thorough:
+            yield from rescaled(units)
         reach = self.region.reach
-        units = np.minimum(units, reach)
-        # A column may call for a weight that the set or the penalty keeps far smaller. The answer shows that.
-        for _ in range(settings.RESCALINGS):
-            shown = np.abs(answer.x[:size]) + np.abs(w) if answer.has_point else np.abs(w)
-            units = np.maximum(
-                np.minimum(units, 10 * shown), np.minimum(settings.ROUGH_ACCURACY * units, self.units)
-            )
-            units = np.maximum(units, self.units.min() * settings.ROUGH_ACCURACY)
-            answer, _ = in_units(units, True)
-            yield answer, units
         if size <= settings.LARGEST_WHITENED and not sp.issparse(root := model.hessian.as_root.root):
             # Each direction either costs about `null`, or moves a weight as far as any could need to.
             limits = np.minimum(
@@ -206,7 +222,9 @@ class ConicSubproblem:
                 P = None if about.P is None else sp.csc_array(change.T @ about.P @ change)
                 white = replace(about, P=P, c=about.c @ change, A=sp.csc_array(about.A @ change))
                 white = _with_hessian(white, Hessian((root @ basis).T @ (root @ basis), None, ranges))
-                yield solve(white, np.append(np.ones(size), auxiliary), True, basis), units
+                yield solve(white, np.append(np.ones(size), auxiliary), True, basis), np.minimum(units, reach)
+        if self.thorough:
+            yield from rescaled(units)
 
 
 def _with_hessian(program: ConeProgram, hessian: Hessian) -> ConeProgram:

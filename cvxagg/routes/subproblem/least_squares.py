@@ -25,11 +25,11 @@ from cvxagg.solvers.cones import ConeProgram
 
 
 class Curvature:
-    """The Hessians of the loss, which covers the first variables, and of the penalty, and A, in given units."""
+    """The Hessians of the loss and of the penalty, and the matrix A, in the given units."""
 
-    def __init__(self, hessian: Hessian, form: ConeProgram, units: Array) -> None:
+    def __init__(self, hessian: Hessian, form: ConeProgram, units: Array, most_dense: int) -> None:
         self.hessian, self.P, self.units, P = hessian, form.P, units, form.P
-        self.small = len(units) <= settings.LARGEST_DENSE_POLISH and not sp.issparse(hessian.root)
+        self.small = len(units) <= most_dense and not sp.issparse(hessian.root)
         A = form.A
         self.A = A.toarray() * units if self.small else sp.csr_array(A * units)
         squares = np.zeros(len(units)) if P is None else P.diagonal()

@@ -40,13 +40,17 @@ class Polished:
 class Polisher:
     """For a model, centred at w, over a form. Each x = centre + d is kept as d, to spare its digits."""
 
-    def __init__(self, form: ConeProgram, model: Quadratic, w: Array, units: Array, null: float) -> None:
+    def __init__(
+        self, form: ConeProgram, model: Quadratic, w: Array, units: Array, null: float, thorough: bool = False
+    ) -> None:
         self.form, self.model, self.size, self.null = form, model, len(w), null
         self.centre = np.append(w, np.zeros(len(form.c) - len(w)))
         self.slack, (self.units, _) = form.b - form.A @ self.centre, sizes(form, units)
         self.equal = np.arange(len(form.b)) < form.cones.zero
         slopes = np.abs(form.c + np.append(model.gradient, self.centre[len(w) :])) * self.units
-        self.curvature = Curvature(model.hessian, form, self.units)
+        self.curvature = Curvature(
+            model.hessian, form, self.units, settings.LARGEST_DENSE_POLISH * (1 + 3 * thorough)
+        )
         self.scale = max(slopes.max(), self.curvature.own.max() ** 2) or null  # Of the objective.
         row, column, entry = form.entries
         self.finest = np.full(len(form.b), np.inf)  # The smallest term that each row can have.
@@ -63,8 +67,8 @@ class Polisher:
                 found = self._by_barrier(d, z, warm)
         return found
 
-    def repaired(self, x: Array, z: Array) -> Multipliers | None:
-        """A solver's multipliers, with what they miss of feasibility taken out by one step inside the cone."""
+    def repaired(self, x: Array, z: Array) -> Polished | None:
+        """A solver's answer, with what z misses of feasibility taken out by one step inside the cone."""
         barrier, d = Barrier(self.form.cones), x - self.centre
         if (axes := barrier.at(z)) is None:
             return None
@@ -74,8 +78,18 @@ class Polisher:
                 self._system(np.flatnonzero(self.equal), d, axes, mu),
                 Multipliers(x, z, self.form, self.units),
             )
-            return self._correct(system, False, multipliers, self.model.gradient, self.model.noise)[1]
+            correct, gradient = (
+                partial(self._correct, system, False),
+                self.model.gradient + self.model.hessian.times(d[: self.size]),
+            )
+            error = float(abs(z @ (self.slack - self.form.A @ d)))
+            return Polished(x, correct(multipliers, gradient, self.model.noise)[1], correct, error, False)
         return None
+
+    def holds(self, x: Array, share: float) -> bool:
+        """Whether x misses no constraint by more than this share of its terms."""
+        margin = share * np.maximum(self._terms(x - self.centre), self.finest)
+        return bool((self.form.violation(x, margin) <= 0).all())
 
     def _complementarity(self, barrier: Barrier, axes: Ellipsoids, d: Array, z: Array) -> Array:
         """For each cone, the μ at which the point is nearest to its central path."""
@@ -107,7 +121,7 @@ class Polisher:
     def _system(
         self, rows: np.ndarray, d: Array, axes: Ellipsoids | None = None, mu: Any = None
     ) -> LeastSquares:
-        """The `rows` get a weight that makes them hold. Any other cones get their barrier's curvature at μ."""
+        """The `rows` get a weight that makes them hold, and any cones their barrier's curvature at μ."""
         values, lengths = (
             settings.STIFFNESS * self.scale**0.5 / (self._terms(d) + self.finest)[rows],
             np.ones_like(rows),
@@ -175,7 +189,8 @@ class Polisher:
                     d, 100 * ROUNDING * (np.abs(self.centre) + np.abs(d) + self._share(d)), active
                 )
                 multipliers = Multipliers(x, z, self.form, self.units)
-                return Polished(x, multipliers, partial(self._correct, system, True), 0.0, system.exact)
+                found = Polished(x, multipliers, partial(self._correct, system, True), 0.0, system.exact)
+                return found if self.holds(x, settings.FEASIBLE) else None
         return None
 
     def _share(self, d: Array) -> Array:
@@ -230,9 +245,8 @@ class Polisher:
         d, z, step, system = centred
         multipliers = Multipliers(self.centre + d, z, form, self.units)
         # What the tangent all but removes of a distance to zero or to a bound, the optimum removes entirely.
-        terms = settings.FEASIBLE_SUM * np.maximum(self._terms(d), self.finest)
         for x in (self._snapped(d + length * step, 1e-3 * length * np.abs(step)) for length in (1, 0.5, 0)):
-            if (form.violation(x, terms) <= 0).all():
+            if self.holds(x, settings.FEASIBLE_SUM):
                 error = float(abs(z @ (form.b - form.A @ x)))
                 return Polished(x, multipliers, partial(self._correct, system, False), error, system.exact)
         return None
