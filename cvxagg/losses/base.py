@@ -218,6 +218,9 @@ class Pieces:
     def last(self) -> Array:
         return self.first + self.rises.sum(axis=0)
 
+    def slopes(self, theta: Array) -> Array:
+        return self.first + (self.rises * (theta > self.kinks)).sum(axis=0)
+
     def value(self, theta: Array) -> Array:
         bends = (self.rises * np.maximum(theta - self.kinks, 0)).sum(axis=0)
         return self.level + self.first * (theta - self.kinks[0]) + bends

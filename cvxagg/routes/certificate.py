@@ -187,7 +187,11 @@ def _conic_gap(
     residual[:size] += gradient
     allowed = BACKWARD_ERROR * terms
     allowed[:size] += noise
-    allowed[size:] += BACKWARD_ERROR * max(program.null, abs(point.objective)) / multipliers.sizes[size:]
+    allowed[size:] += (
+        BACKWARD_ERROR
+        * max(program.null, abs(point.objective))
+        / np.maximum(multipliers.sizes, np.abs(x))[size:]
+    )
     unpaid = 0.0
     if (wrong := ~(np.abs(residual) <= allowed)).any():
         lower, upper = form.bounds

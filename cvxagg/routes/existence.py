@@ -62,13 +62,24 @@ class Existence:
         self.finding = Finding.NONE
         if program.can_escape and program.linear is None:
             self.finding, ray = separating_ray(program, point)
-            if self.finding is Finding.FOUND and _penalty_stays_down(program, point, ray):
+            slopes = _penalty_slopes(program, point, ray) if len(ray) else None
+            if (
+                slopes is not None
+                and slopes[1]
+                <= settings.FEASIBLE * np.nan_to_num(abs(slopes[2]), posinf=0)
+                + settings.FAR**-1 * program.null
+            ):
                 raise _no_optimum(
                     program, ray, "every row's loss falls or stays as it is (the data are separated)"
                 )
         ways = [(point.w, point.intercept), *([(way.d, way.shift)] if way else [])]
         falling = falling_ray(program, ways) if self.tilted else None
-        if falling is not None and _penalty_stays_down(program, point, falling):
+        slopes = None if falling is None else _penalty_slopes(program, point, falling)
+        if (
+            falling is not None
+            and slopes is not None
+            and slopes[1] <= slopes[0] + settings.ROUGH_ACCURACY * (abs(slopes[0]) + program.null) < np.inf
+        ):
             raise _no_optimum(program, falling, "the objective keeps falling")
 
 
@@ -80,15 +91,16 @@ def _far_out(program: Program, point: Point) -> bool:
     return bool(np.any((program.scales == 0) & (np.abs(point.w) > settings.FAR_START * usual)))
 
 
-def _penalty_stays_down(program: Program, point: Point, ray: Array) -> bool:
-    """A solver cannot tell a curved penalty's ray from one that turns up in the end. Far values can."""
-    region = program.region
-    if region.penalty is None or region.form.polyhedral:
-        return True
+def _penalty_slopes(program: Program, point: Point, ray: Array) -> Array:
+    """The penalty's slope far along the ray, much further along it, and along a ray of as large entries.
+
+    A solver cannot tell a ray along which it rises very slowly, or only in the end. Its own values can.
+    """
     stride = ray[1:] / np.max(np.abs(ray[1:]) / (program.units + np.abs(point.w)))
-    stride = np.where(np.abs(stride) > settings.ROUGH_ACCURACY * np.abs(stride).max(), stride, 0)
-    near, far = (region.penalty_at(point.w + length * stride) / length for length in (1e20, 1e40))
-    return bool(far < np.inf and far <= near + settings.ROUGH_ACCURACY * abs(near) + 1e-15 * program.null)
+    stride = np.where(np.abs(stride) > settings.ROUNDING * np.abs(stride).max(), stride, 0)
+    uneven = np.abs(stride) * (1 + np.arange(len(stride)) % 2)
+    ways = (stride, settings.FAR), (stride, settings.FAR**2), (uneven, settings.FAR)
+    return np.array([program.region.penalty_at(point.w + length * way) / length for way, length in ways])
 
 
 def refuse_constant_edge(program: Program) -> None:

@@ -145,7 +145,7 @@ def _pool(rows: Rows, pieces: Pieces, theta: Array, near: np.ndarray) -> _Pool:
     """A mean row keeps its slope as far as the mean kink, and is flat beyond."""
     if len(near) == len(theta):
         return _Pool(rows, pieces, near)
-    slopes = pieces.first + (pieces.rises * (theta > pieces.kinks)).sum(axis=0)
+    slopes = pieces.slopes(theta)
     slopes[near], kept, own = 0, rows.take(near), pieces.take(near)
     shares = rows.weigh(np.maximum(np.array([slopes, -slopes]), 0).T).T
     totals = np.maximum(shares.sum(axis=1), settings.TINY)
@@ -217,13 +217,19 @@ class _Kinked:
         self.trace.add("solve", note, point)
 
     def by_smoothing(self, *, finish: bool) -> None:
-        """Smooth fits, first to a sample and then to ever fewer rows. Unless they `finish`, they end there."""
-        program, rows, line, width = self.program, self.program.rows, Continuation(), 0.25
-        count = max(self.n // settings.THINNING, 2 * self.enough)
-        every = slice(None, None, max(self.n // count, 1))
+        """Smooth fits, to a sample and then to ever fewer rows. Unless they `finish`, they stop at few."""
+        program, rows, n, size = self.program, self.program.rows, self.n, self.program.region.size
+        every = slice(None, None, max(n // max(n // settings.THINNING, 2 * self.enough), 1))
         pool = _Pool(rows.take(every), self.pieces.take(every), np.arange(0))
         total = program.total * pool.rows.weigh(np.ones(len(pool.rows.y))).sum() / program.weight
-        while width > settings.ROUNDING and not self.done:
+        # A fit's error is that of a sample, or of the rows within the width. The next pool must cover it.
+        line, width, error, margin = (
+            Continuation(),
+            settings.SMOOTHING_WIDTHS[0],
+            (size / len(pool.rows.y)) ** 0.5,
+            4,
+        )
+        while width > settings.FEASIBLE_SUM and not self.done:
             soft = _smoothed(replace(program, total=total), pool.rows, pool.pieces, width * program.unit)
             solvers, silent, start = (
                 subproblem_solvers(soft),
@@ -233,31 +239,36 @@ class _Kinked:
             newton = Newton(
                 soft, solvers, silent, *first_point(soft, solvers, silent, start or self.warm)[:2]
             )
-            # The curvature is that of the share of the rows that lie within the width, or on a kink.
-            near_share = max(width, program.region.size / self.n)
-            converged = newton.approach(near_share * width * settings.FORCING, 2 * settings.SUSPICIOUS_STEPS)
-            self.warm, total = (newton.point.w, newton.point.intercept), program.total
-            if not converged or (not finish and count < self.enough):
-                return
-            if len(pool.near) or self.enough == self.n:
-                line.remember(width, newton.unproven())
-            if width <= settings.NEGLIGIBLE_STEP * self.tol:
-                self._finish_smoothing(soft, newton, pool, location(line.start(0.0)))
-                if self.done or pool.slopes is None or count > self.n:
-                    return
-                # Some pooled row has crossed a kink, so more are kept and the last fits are done again.
-                count, width, line = (
-                    4 * max(count, self.enough),
-                    min(width / settings.LOOSEST_GAP, 0.1),
-                    Continuation(),
-                )
-                self.enough, pool = count, self._repool(count, pool.near)
-                continue
-            if self.enough < self.n and count >= self.enough // settings.THINNING:
-                pool, count = self._repool(max(count, self.enough)), count // (settings.THINNING // 2)
-            width /= settings.THINNING ** (1 if len(silent.events) > 3 or width > 1e-3 else 2) / (
-                1 + (width > 1e-3)
+            gap = width * max(
+                width, size / n
+            )  # Each row within the width, or on a kink, adds about the width.
+            converged = newton.approach(
+                gap * settings.FORCING ** (1 + (width < size / n)), settings.MOST_TRIALS
             )
+            here, total = (newton.point.w, newton.point.intercept), program.total
+            theta = None if self.enough == n else rows.theta(*here)
+            if theta is not None and pool.slopes is not None:
+                crossed = np.count_nonzero((self.pieces.slopes(theta) != pool.slopes) & (pool.slopes != 0))
+                if crossed > len(pool.near) * settings.FORCING * (width > error):  # The pool was too small.
+                    self.warm = here if crossed < len(pool.near) / 4 else self.warm
+                    pool, margin, line = (
+                        self._repool(2 * len(pool.near), pool.near),
+                        2 * margin,
+                        Continuation(),
+                    )
+                    continue
+            self.warm, few = here, 0 < len(pool.near) <= 2 * self.enough
+            if not converged or (few and not finish):
+                return
+            if len(pool.near) or self.enough == n:
+                line.remember(width, newton.unproven())
+                error = (size * width / n) ** 0.5
+            if gap <= self.tol and width <= settings.FINEST_WIDTH * self.tol:
+                self._finish_smoothing(soft, newton, pool, location(line.start(0.0)))
+            width /= settings.THINNING if width < size / n else settings.THINNING / 2
+            if theta is not None and not few:
+                count = max(int(margin * n * max(width, error)), self.enough)
+                pool = _pool(rows, self.pieces, theta, _nearest(self.pieces, theta, count))
 
     def _finish_smoothing(self, soft: Program, newton: Newton, pool: _Pool, limit: Location | None) -> None:
         """Judge the last smooth fit or, if it is better, the limit that the last two point to."""

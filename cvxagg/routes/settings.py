@@ -43,6 +43,7 @@ SATURATED = 1e-7  # A row with this share of the mean curvature no longer shows 
 RUNNING = 0.1  # A saturated row whose θ still moves this far is on its way to the boundary, or to infinity.
 MOST_IDLE = 100  # Steps that may go on moving θ after the objective has stopped showing it.
 FAR_START = 1e3  # A first point this many times worse than the constant model is compared with a tamer one.
+FAR = 1e20  # Units along a ray, at which whatever is bounded no longer shows beside what grows.
 LARGEST_EXPONENT = 600.0  # Of θ, beyond which an exponential and its sums overflow.
 CUT_SHORT = 0.1  # If a line search keeps less of a step than this, the next model is damped.
 
@@ -126,9 +127,8 @@ FURTHEST_GUESS = 3.0  # Along a path, a secant is trusted for this many times it
 
 SMOOTHING_WIDTHS = 0.3, 0.1, 0.03, 0.01, 0.003, 0.001  # Each fit is a few Newton steps from the last.
 KINKS_PER_WEIGHT = 10  # One row for each weight ends on a kink. These many leave room for a rough guess.
-THINNING = (
-    10  # The first smooth fits see this share of the rows, inverted, and each later one a fifth of that.
-)
+THINNING = 10  # The first smooth fit sees one row in this many, and the width shrinks by up to this factor.
+FINEST_WIDTH = 1e3  # Times `tol`. From so small a width, extrapolating to none gives the weights in full.
 FEWEST_POOLED = 1_000  # With fewer rows than this, a solver is as quick as finding those near their kinks.
 
 # The conic route

@@ -157,11 +157,7 @@ def _first_gradient(program: Program, start: Location | None) -> Array:
     w, intercept = start or (np.zeros(0), program.centre)
     used = replace(rows.columns(np.flatnonzero(w)), weight=None).ready()
     theta = used.theta(w[w != 0], intercept) if start else np.full(used.F.shape[:-1], intercept)
-    if program.smooth:
-        slopes = loss.derivatives(theta, rows.y)[0]
-    else:
-        pieces = loss.pieces(rows.y)
-        slopes = pieces.first + (pieces.rises * (theta > pieces.kinks)).sum(axis=0)
+    slopes = loss.derivatives(theta, rows.y)[0] if program.smooth else loss.pieces(rows.y).slopes(theta)
     slopes = np.nan_to_num(rows.weigh(slopes), posinf=0, neginf=0)
     centred = rows.y.mean() - rows.y
     if type(rows) is Rows and start is None and program.linear is None and slopes.shape == centred.shape:

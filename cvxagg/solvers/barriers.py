@@ -86,9 +86,9 @@ def _power(p: Array, z: Array) -> Factors:
 
 
 def _inward(function: Any, length: int) -> Array:
-    """A point inside the dual of an exponential, power or semidefinite cone."""
+    """The entries whose rise moves z inward, in the dual of an exponential, power or semidefinite cone."""
     if function is _exponential or function.func is _power:
-        return np.array([-1.0, 1, 1] if function is _exponential else [1.0, 1, 0])
+        return np.array([0.0, 1, 1] if function is _exponential else [1.0, 1, 0])
     return np.equal(*np.tril_indices(int(np.sqrt(2 * length)))) * 1.0
 
 
@@ -132,8 +132,7 @@ class Barrier:
                 if function in (_half_line, _second_order)
                 else _inward(function, rows.shape[1])
             )
-            size = np.abs(z[rows]).max(axis=1, keepdims=True) * (function is not _half_line)
-            outside = np.isnan(function(z[rows] + _ROUNDING * size * inward)[0])
+            outside = np.isnan(function(z[rows] + _ROUNDING * np.abs(z[rows]) * inward)[0])
             if not np.isfinite(z[rows]).all() or outside[z[rows].any(axis=1)].any():
                 return False
         return True

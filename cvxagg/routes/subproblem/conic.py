@@ -148,7 +148,7 @@ class ConicSubproblem:
     def _unpolished(
         self, form: ConeProgram, model: Quadratic, w: Array, units: Array, answer: Answer
     ) -> Step | None:
-        """The solver's own point, if it is in the set. A set with no interior has no central path to polish on."""
+        """The solver's own point, if it is in the set. One with no interior has no path to polish on."""
         polisher, x = (
             Polisher(form, model, w, units, self.null, self.thorough),
             np.clip(answer.x, *form.bounds),
