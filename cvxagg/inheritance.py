@@ -22,7 +22,7 @@ def outdated(cls: type, definition: str, shortcuts: Iterable[str]) -> list[str]:
     return [
         name
         for name, base in owners
-        if current and base and not issubclass(base, current) and _is_concrete(base, definition)
+        if current and base and current not in base.__mro__ and _is_concrete(base, definition)
     ]
 
 

@@ -79,7 +79,7 @@ def textbook(program: Program) -> tuple[cp.Problem, cp.Variable]:
 def conditioned(program: Program, *, bare: bool = False) -> Conditioned:
     """The same problem with centred columns, and θ and y of order one. If `bare`, with no set or penalty."""
     rows = _all_rows(program)
-    units = program.loss.units(rows.y)
+    units, losses_at = program.loss.conditioned(rows.y, program.centre, program.unit, program.null)
     centred = not rows.sparse and not program.loss.vector and (program.intercept or units.shift != 0)
     means = rows.F.mean(axis=0) if centred else np.zeros(program.region.size)
     with CVXPY_LOCK:
@@ -94,7 +94,7 @@ def conditioned(program: Program, *, bare: bool = False) -> Conditioned:
             constraints = [*constraints, units.stretch * level == means @ w - units.shift]
         if rows.offset is not None:
             theta += rows.offset / units.stretch
-        losses = program.loss.expression(theta, units.y)
+        losses = losses_at(theta)
         rest = penalty if program.linear is None else penalty + program.linear @ w
         problem = cp.Problem(cp.Minimize(_mean(program, rows, losses) + rest / units.factor), constraints)
     return Conditioned(problem, w, level, means, units.shift, units.stretch, units.factor)
