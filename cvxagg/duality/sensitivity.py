@@ -79,7 +79,7 @@ class _Sensitivity:
             return np.full(len(self.w), np.nan)
         residual = (new.stationarity(x, z)[0] - form.stationarity(x, z)[0]) / length
         slack = (new.b - form.b - (new.A - form.A) @ x) / length
-        return system.solve(residual, 0 * residual, system.weigh(slack))[0][: len(self.w)]
+        return system.solve(residual, 0 * residual, system.K @ slack)[0][: len(self.w)]
 
     def _one_side(self, move: Array) -> Array:
         with self._moved(move) as program:

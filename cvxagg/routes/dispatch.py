@@ -97,8 +97,7 @@ def lower_bound(program: Program, w: Array, intercept: float) -> float:
             step = subproblem_solvers(program)[0].solve(quadratic(program, point.sums, hessian), w, 0.0)
         except SolverFailure:
             step = None
-        bound = (
-            point.objective - certify(program, point, newton_duals(program, point, hessian, step), 0.0).gap
-        )
+        gap = certify(program, point, newton_duals(program, point, hessian, step), 0.0).gap
+        bound = point.objective - gap - program.rounding(point)[0] - settings.ROUNDING * abs(point.objective)
     plain = program.loss.nonnegative and program.region.penalty is None and program.linear is None
     return max(bound, 0.0) if plain else bound

@@ -62,25 +62,13 @@ class Existence:
         self.finding = Finding.NONE
         if program.can_escape and program.linear is None:
             self.finding, ray = separating_ray(program, point)
-            slopes = _penalty_slopes(program, point, ray) if len(ray) else None
-            if (
-                slopes is not None
-                and slopes[1]
-                <= settings.FEASIBLE * np.nan_to_num(abs(slopes[2]), posinf=0)
-                + settings.FAR**-1 * program.null
-            ):
-                raise _no_optimum(
-                    program, ray, "every row's loss falls or stays as it is (the data are separated)"
-                )
+            if len(ray) and _never_rises(program, point, ray):
+                what = "every row's loss falls or stays as it is (the data are separated)"
+                raise _no_optimum(program, ray, what)
         ways = [(point.w, point.intercept), *([(way.d, way.shift)] if way else [])]
         falling = falling_ray(program, ways) if self.tilted else None
-        slopes = None if falling is None else _penalty_slopes(program, point, falling)
-        if (
-            falling is not None
-            and slopes is not None
-            and slopes[1] <= slopes[0] + settings.ROUGH_ACCURACY * (abs(slopes[0]) + program.null) < np.inf
-        ):
-            raise _no_optimum(program, falling, "the objective keeps falling")
+        if falling is not None and _never_rises(program, point, *falling):
+            raise _no_optimum(program, falling[0], "the objective keeps falling")
 
 
 def _far_out(program: Program, point: Point) -> bool:
@@ -91,16 +79,23 @@ def _far_out(program: Program, point: Point) -> bool:
     return bool(np.any((program.scales == 0) & (np.abs(point.w) > settings.FAR_START * usual)))
 
 
-def _penalty_slopes(program: Program, point: Point, ray: Array) -> Array:
-    """The penalty's slope far along the ray, much further along it, and along a ray of as large entries.
+def _never_rises(program: Program, point: Point, ray: Array, rest: float = 0.0) -> bool:
+    """Whether the penalty's final slope along the ray, added to that of the `rest`, is at most zero.
 
-    A solver cannot tell a ray along which it rises very slowly, or only in the end. Its own values can.
+    A solver cannot tell a ray along which the penalty rises very slowly, or only in the end. Its own values
+    can. A slope is zero if it is a speck beside that along another ray with entries as large.
     """
-    stride = ray[1:] / np.max(np.abs(ray[1:]) / (program.units + np.abs(point.w)))
-    stride = np.where(np.abs(stride) > settings.ROUNDING * np.abs(stride).max(), stride, 0)
+    length = np.max(np.abs(ray[1:]) / (program.units + np.abs(point.w)))
+    stride = np.where(np.abs(ray[1:]) > settings.ROUNDING * np.abs(ray[1:]).max(), ray[1:] / length, 0)
     uneven = np.abs(stride) * (1 + np.arange(len(stride)) % 2)
-    ways = (stride, settings.FAR), (stride, settings.FAR**2), (uneven, settings.FAR)
-    return np.array([program.region.penalty_at(point.w + length * way) / length for way, length in ways])
+    slope, other = (
+        program.region.penalty_at(point.w + far * way) / far
+        for way, far in ((stride, settings.FAR**2), (uneven, settings.FAR))
+    )
+    speck = settings.FEASIBLE * np.nan_to_num(abs(other), posinf=0) + settings.ROUGH_ACCURACY * abs(
+        rest / length
+    )
+    return bool(slope + rest / length <= speck + program.null / settings.FAR)
 
 
 def refuse_constant_edge(program: Program) -> None:

@@ -219,12 +219,13 @@ def _sizes(bare: Rows, loss: Any, guess: tuple[float, float], total: float) -> t
             pieces = loss.pieces(block.y)
             least = np.min([pieces.value(kink) for kink in pieces.kinks], axis=0)
             away = np.abs(pieces.kinks - centre).min(axis=0)
-            return block.weigh(
-                np.column_stack([np.abs(pieces.value(np.full_like(away, centre)) - least), away])
-            ).sum(axis=0)
+            lost = np.abs(pieces.value(np.full_like(away, centre)) - least)
+            return block.weigh(np.column_stack([lost, away, away * pieces.rises.sum(axis=0)])).sum(axis=0)
 
-        null, unit = plain.reduce(distances) / total
-        return float(null), float(unit)
+        # The constant model loses nothing if it lies in every row's flat piece. That piece then sets the
+        # size.
+        null, unit, flat = plain.reduce(distances) / total
+        return float(null or flat), float(unit)
     if not isinstance(loss, SmoothLoss):
         # The loss has an unknown constant. Its rise on the way to each response's own θ = y does not.
         def rises(block: Rows) -> Array:

@@ -157,11 +157,12 @@ def _escape(program: Program, origin: Array | None, length: float, basis: Any, m
     return Finding.UNKNOWN, _NO_RAY
 
 
-def falling_ray(program: Program, ways: list[Location]) -> Array | None:
+def falling_ray(program: Program, ways: list[Location]) -> tuple[Array, float] | None:
     """With a penalty or a known design: a ray along which the objective's final slope is negative.
 
     A final slope of zero counts too if θ moves, since a strictly convex loss only approaches that slope.
-    That is looked for along the `ways` in which the fit has been moving.
+    That is looked for along the `ways` in which the fit has been moving. The ray comes with that slope,
+    less the penalty's part.
     """
     rows, form, size = program.rows.sample(program.rows.shape[0]), program.region.form, program.region.size
     if program.loss.vector:
@@ -172,13 +173,14 @@ def falling_ray(program: Program, ways: list[Location]) -> Array | None:
         u, auxiliary = cp.Variable(size + 1), cp.Variable(len(form.c) - size + 1)
         x = cp.hstack([cp.multiply(units, u[1:]), auxiliary])[:-1]
         z = rows.F @ x[:size] + program.intercept * program.unit * u[0]
-        slope = form.c @ x + (0 if program.linear is None else program.linear @ x[:size])
+        rest = (np.zeros(size) if program.linear is None else program.linear) @ x[:size]
         constraints = [cp.abs(u) <= 1, *([] if form.P is None else [form.P @ x == 0])]
         constraints += in_cones(-form.A @ x, form.cones) if len(form.b) else []
         for rates, part in (rising, z), (falling, -z):
             steep = np.isinf(rates)
             constraints += [part[steep] <= 0] if steep.any() else []
-            slope += rows.weigh(np.where(steep, 0, rates)) @ cp.pos(part) / program.total
+            rest += rows.weigh(np.where(steep, 0, rates)) @ cp.pos(part) / program.total
+        slope = rest + form.c @ x
         problems = [(slope / program.null, constraints)]
         for d, shift in ways if program.can_escape else ():
             moved = rows.times(d) + shift
@@ -190,5 +192,6 @@ def falling_ray(program: Program, ways: list[Location]) -> Array | None:
     for linear in programs:
         found = solve_linear(scale(linear, np.ones(size + 1)).program)
         if found is not None and linear.c @ (found * scale(linear, np.ones(size + 1)).columns) < -1e-7:
-            return found[: size + 1] * np.append(program.unit, units)
+            u.value, auxiliary.value = found[: size + 1], np.zeros(auxiliary.size)
+            return found[: size + 1] * np.append(program.unit, units), float(rest.value)
     return None
