@@ -11,7 +11,7 @@ from cvxagg.study.timing import timed
 from problems.benchmarks.common import publish, ratio, seconds
 
 N, M, REPLICATES = 200, 20, 1000
-LOOPED = 125  # The loops run this many replicates, and their time is scaled up.
+LOOPED = 50  # The loops run this many replicates, and their time is scaled up.
 CASES = [
     (ca.Gaussian(1), "simplex", ca.Simplex()),
     (ca.Gaussian(1), "ℓ1 ball", ca.Ball(1, 1)),
