@@ -15,7 +15,7 @@ from cvxagg.duality.traced import Traced, cone_of_row
 from cvxagg.duality.wording import Witness, short
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
-from cvxagg.losses.base import Family
+from cvxagg.losses import Family, Gaussian
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, Cones, compile_problem
 from cvxagg.tables import Shown, Table
 
@@ -91,9 +91,10 @@ def _cone_sizes(program: ConeProgram) -> dict[str, int]:
 
 def _loss_of_a_row(family: Any, theta: cp.Variable, y: Array) -> Any:
     """With y as a symbol, where the loss has the form b(θ) − yθ."""
-    if type(family).expression is not Family.expression:
-        return family.expression(theta, y)
-    return family.cumulant(theta) - cp.multiply(cp.Parameter(theta.shape, name="y"), theta)
+    symbol: Any = cp.Parameter(theta.shape, name="y")
+    if type(family).expression is Family.expression:
+        return family.cumulant(theta) - cp.multiply(symbol, theta)
+    return family.expression(theta, symbol if type(family) is Gaussian else y)
 
 
 def describe(model: Any) -> Anatomy:
@@ -181,9 +182,9 @@ def _kinds(cones: Cones) -> np.ndarray:
 
 
 def canonical(model: Any) -> Canonical:
-    witness = Witness()
     with CVXPY_LOCK:
-        problem, w = witness.watch(model.to_cvxpy)
+        with Witness() as witness:
+            problem, w = model.to_cvxpy()
         first = [w, problem.var_dict["intercept"]] if model.intercept else [w]
         form, traced = compile_problem(problem, first), Traced(problem, first)
         symbols = model.program.region.symbols

@@ -16,12 +16,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.lazy import cp
+from cvxagg.routes.intercept import as_column
 from cvxagg.routes.program import Program
 from cvxagg.routes.textbook import _all_rows
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, Cones, compile_problem, in_cones
 
 
 def dual_problem(program: Program) -> tuple[cp.Problem, cp.Variable]:
+    program = as_column(program) if program.region.lifted else program
     rows, size = _all_rows(program), program.region.size
     weight = program.rows.weight
     weight = np.ones(len(rows.y)) if weight is None else np.asarray(weight)

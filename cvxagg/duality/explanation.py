@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.duality.conditions import FAINT, ZERO, Conditions, in_use
+from cvxagg.duality.conditions import Conditions
+from cvxagg.duality.optimum import FAINT, ZERO, in_use
 from cvxagg.duality.ties import tie_notes
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array, listed
@@ -121,9 +122,12 @@ def explain(fit: Any, *, most: int = 100) -> Explanation:
     -------
     Explanation
     """
-    at, w = Conditions(fit), fit.weights
+    at = Conditions(fit)
+    if at.region.oracle:
+        note = "An OracleSet states no constraints, so there are no multipliers. See kkt() and draw."
+        return Explanation((), (), (note, *tie_notes(fit)))
     zeros = np.flatnonzero(~in_use(fit))
-    structure = at.region.structure
+    structure, w = at.region.structure, at.w
     if (
         isinstance(structure, Polyhedral)
         and at.region.quadratic is None
@@ -165,7 +169,7 @@ def _reason(gain: float, price: float, faint: float) -> str:
 
 
 def _bindings(at: Conditions) -> Iterator[Binding]:
-    w, local = at.fit.weights, at.local
+    w, local = at.w, at.local
     for item, origin, price in zip(at.constraints, at.origins, at.duals(), strict=True):
         rank, by_column = None, False
         if isinstance(item, cp.constraints.PSD):
@@ -176,11 +180,13 @@ def _bindings(at: Conditions) -> Iterator[Binding]:
             binds = np.array(rank < values.shape[-1])
         elif isinstance(item, cp.constraints.Equality | cp.constraints.Zero):
             binds = np.ones(price.shape, dtype=bool)
-        elif isinstance(item, cp.constraints.Inequality) and all(v is at.symbols.w for v in item.variables()):
+        elif isinstance(item, cp.constraints.Inequality) and all(
+            v is at.region.symbols.w for v in item.variables()
+        ):
             binds = np.reshape(_is_tight(at, item), price.shape)
-            if price.shape == w.shape:
+            if price.shape == at.fit.weights.shape:
                 nudged = w + local.unit * (odd := np.arange(len(w)) % 3 == 1)
-                by_column = np.array_equal(at.at(nudged, item.expr) != at.at(w, item.expr), odd)
+                by_column = np.array_equal(at.at(nudged, item.expr) != at.at(w, item.expr), odd[: price.size])
         else:  # The slack depends on auxiliary variables that the fit does not fix.
             binds = np.abs(price) > FAINT * max(local.slope, np.abs(price).max())
         yield Binding(origin.part, origin.text, binds[()], np.where(binds, price, 0.0)[()], rank, by_column)
@@ -188,7 +194,7 @@ def _bindings(at: Conditions) -> Iterator[Binding]:
 
 def _is_tight(at: Conditions, item: Any) -> Array:
     """Whether the slack is within what a solver's error in w could cause, whatever its units."""
-    w = at.fit.weights
+    w = at.w
     jitter = ZERO * np.random.default_rng(0).normal(size=(3, len(w)))
     values = np.array([at.at(v, item.expr) for v in (w, *(w + at.local.unit * jitter), *(w * (1 + jitter)))])
     with np.errstate(all="ignore"):

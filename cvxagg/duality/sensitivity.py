@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.duality.conditions import program_of, refuse_changed
-from cvxagg.duality.ties import candidates
+from cvxagg.duality.optimum import Optimum
 from cvxagg.errors import ConvergenceError, InfeasibleError
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
@@ -44,17 +43,14 @@ _DATA_STEP = 1e-7  # For the change in (P, c, A, b), which is mostly linear: abo
 
 
 class _Sensitivity:
-    def __init__(self, fit: Any, program: Program, parameter: cp.Parameter, columns: np.ndarray) -> None:
-        self.fit, self.program, self.parameter = fit, program, parameter
+    def __init__(self, at: Optimum, parameter: cp.Parameter, columns: np.ndarray) -> None:
+        self.at, self.parameter, self.w, self.sizes = at, parameter, at.w, at.sizes
         self.value = np.array(dense(parameter.value), dtype=float)
         self.unit = float(np.abs(self.value).max() or 1.0)
-        self.sizes = np.minimum(program.units, program.region.reach)
-        self.sizes = self.sizes * max(np.max(np.abs(fit.weights) / self.sizes), 1)
-        self.model = _quadratic_model(fit, program, columns) if program.smooth else None
-        self.solver = ConicSubproblem(program.region, program.units, program.null)
-        self.w = fit.weights
+        self.model = _quadratic_model(at, columns) if at.program.smooth else None
+        self.solver = ConicSubproblem(at.region, at.program.units, at.program.null)
         for _ in range(3 if self.model else 0):  # Each round comes closer to the central path.
-            self.step = self.solver.solve(self.model, fit.weights, 0.0)  # type: ignore[arg-type]
+            self.step = self.solver.solve(self.model, at.w, 0.0)  # type: ignore[arg-type]
             self.w = self.step.w
 
     @contextmanager
@@ -62,7 +58,7 @@ class _Sensitivity:
         before = self.parameter.value
         try:
             self.parameter.save_value(self.value + move)
-            yield program_of(self.fit)
+            yield self.at.rebuilt()
         finally:
             self.parameter.save_value(before)
 
@@ -84,12 +80,12 @@ class _Sensitivity:
     def _one_side(self, move: Array) -> Array:
         with self._moved(move) as program:
             if self.model is None:  # A loss with kinks has no quadratic model.
-                warm = Warm(self.w, self.fit.intercept)
+                warm = Warm(self.w, self.at.intercept)
                 return solve(program, Trace(len(self.w)), tol=settings.FEASIBLE, warm=warm).point.w - self.w
             form, last = program.region.relaxed_form.with_short_cones(settings.LONGEST_CONE), self.solver.last
             last = last if last and last.form and last.form.A.shape == form.A.shape else None
             solver = ConicSubproblem(program.region, program.units, program.null, form=form, last=last)
-            return [solver.solve(self.model, self.fit.weights, 0.0).w for _ in range(2)][-1] - self.w
+            return [solver.solve(self.model, self.at.w, 0.0).w for _ in range(2)][-1] - self.w
 
     def both_sides(self, direction: Array) -> Array:
         """The derivative along `direction` by a step to each side."""
@@ -101,9 +97,10 @@ class _Sensitivity:
                 continue
             if self.agree(up, down, _KINK, _STILL * length / self.unit / _STEPS[0]):
                 return (up + down) / (2 * length)
-            j = int(np.argmax(np.abs(up - down) / self.sizes))
+            labels = self.at.fit.labels
+            j = int(np.argmax((np.abs(up - down) / self.sizes)[: len(labels)]))
             reason = (
-                f"a constraint starts or stops binding here. Column {self.fit.labels[j]}'s weight has the "
+                f"a constraint starts or stops binding here. Column {labels[j]}'s weight has the "
                 f"slope {down[j] / length + 0.0:.4g} to one side and {up[j] / length + 0.0:.4g} to the other"
             )
         raise ValueError(f"the derivative in {self.parameter.name()} does not exist: {reason}")
@@ -128,11 +125,11 @@ class _Sensitivity:
         return slopes.T.reshape(-1, *shape) + 0.0
 
 
-def _quadratic_model(fit: Any, program: Program, columns: np.ndarray) -> Quadratic:
+def _quadratic_model(at: Optimum, columns: np.ndarray) -> Quadratic:
     """The loss's expansion at the fit. Weights outside `columns` stay at zero, so any curvature will do."""
-    size, w = len(fit.weights), fit.weights[columns]
+    program, size, w = at.program, len(at.w), at.w[columns]
     part = program.restrict(columns, program.region)
-    point = part.evaluate(w, fit.intercept, part.hessian_order, 0.0)
+    point = part.evaluate(w, at.intercept, part.hessian_order, 0.0)
     model = quadratic(part, point.sums, read_hessian(part, point.sums, point.order, None))
     if len(columns) == size:
         return model
@@ -142,27 +139,26 @@ def _quadratic_model(fit: Any, program: Program, columns: np.ndarray) -> Quadrat
     root = sp.csc_array(sp.block_diag([block, sp.diags_array(stiffness[rest])]))[
         :, np.argsort(np.append(columns, rest))
     ]
-    gradient, noise = fit.gradient.copy(), settings.ROUNDING * np.abs(fit.gradient)
+    gradient, noise = at.gradient.copy(), settings.ROUNDING * np.abs(at.gradient)
     gradient[columns], noise[columns] = model.gradient, model.noise
     small = size <= settings.LARGEST_DENSE_POLISH
     return Quadratic(gradient, Hessian(None, root.toarray() if small else root, stiffness), noise)
 
 
 def derivative(fit: Any, parameter: Any) -> Array:
-    program = program_of(fit)
-    refuse_changed(fit, program.region)
-    symbols = program.region.symbols
+    at = Optimum(fit).refuse_changes()
+    symbols = at.region.symbols
     held = [p for item in (*symbols.constraints, cp.Constant(0) + symbols.penalty) for p in item.parameters()]
     if not any(parameter is p for p in held):
         raise ValueError(f"{parameter!r} is not a cp.Parameter of this fit's set or penalty")
     if not fit.unique:
         raise ValueError(f"the derivative in {parameter.name()} does not exist: the weights are not unique")
     with CVXPY_LOCK, np.errstate(all="ignore"):
-        columns = candidates(fit, program)
-        if 0 < len(columns) < len(fit.weights):
-            slopes = _Sensitivity(fit, program, parameter, columns).derivative()
+        columns = at.candidates
+        if 0 < len(columns) < len(at.w):
+            slopes = _Sensitivity(at, parameter, columns).derivative()
             rest = np.delete(np.arange(len(slopes)), columns)
             if np.abs(slopes[rest]).max() <= _AGREES * np.abs(slopes).max():
                 slopes[rest] = 0
                 return slopes
-        return _Sensitivity(fit, program, parameter, np.arange(len(fit.weights))).derivative()
+        return _Sensitivity(at, parameter, np.arange(len(at.w))).derivative()[: len(fit.weights)]

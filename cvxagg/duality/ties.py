@@ -15,7 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxagg.duality.conditions import FAINT, linearised, program_of, refuse_changed
+from cvxagg.duality.conditions import Linearised
+from cvxagg.duality.optimum import FAINT, Optimum
 from cvxagg.errors import ConvergenceError
 from cvxagg.geometry.curved import Grouped, PowerBall
 from cvxagg.geometry.polyhedral import Polyhedral
@@ -41,6 +42,10 @@ _APART = 1e-6  # Optimal weights differ if they do so by this share of their siz
 _APART_IF_CURVED = 1e-3  # or by this where a solver's error enters by its square root.
 # Matrix entries, up to which a summary looks for ties without being asked. That takes a fraction of a second.
 _UNASKED = 100_000
+_TIES = "The weights are not unique: others fit as well. prediction_range(F) spans their predictions."
+_MAY_TIE = (
+    "The columns are linearly dependent, so other weights may fit as well. Ask for `unique` to find out."
+)
 _MOST_GROUPS = 5  # Of identical columns, that a summary names.
 
 
@@ -94,10 +99,10 @@ class Face:
     follows: Array
 
     def highest(self, direction: Array, level: float = 0.0) -> float:
-        """The most that direction·w + level·intercept can rise."""
+        """The most that direction·w + level·intercept can rise. Both vectors cover only `columns`."""
         c = np.zeros(len(self.form.c))
         c[: len(self.follows)] = level * self.follows
-        c[: len(self.columns)] += direction[self.columns]
+        c[: len(self.columns)] += direction
         scaled = scale(replace(self.form, c=-c), self.sizes)
         if (x := solve_linear(scaled.program)) is not None:
             return max(float(c @ (x * scaled.columns)), 0.0)
@@ -105,30 +110,11 @@ class Face:
             return np.inf
         raise ConvergenceError(f"Clarabel could not search the optimal weights: {answer.native_status}")
 
-    def is_point(self, size: int) -> bool:
+    def is_point(self) -> bool:
         # A set with more than one point is wide along any direction that has no pattern.
-        probe, count = np.zeros(size), len(self.columns)
-        probe[self.columns] = np.sin(np.arange(1.0, count + 1) ** 2) / self.sizes[:count]
+        probe = np.sin(np.arange(1.0, len(self.columns) + 1) ** 2) / self.sizes[: len(self.columns)]
         apart = _APART if self.form.polyhedral else _APART_IF_CURVED
         return self.highest(probe) <= apart and self.highest(-probe) <= apart
-
-
-def candidates(fit: Any, program: Program) -> np.ndarray:
-    """The columns that some optimum may use: all but those that the set's formulas show to cost too much."""
-    region, w = program.region, fit.weights
-    if (
-        region.structure is None
-        or not region.structure.sparse_at.any()
-        or not np.isfinite(fit.gradient).all()
-    ):
-        return np.arange(len(w))
-    gradient = fit.gradient if region.quadratic is None else fit.gradient + region.quadratic @ w
-    costs = region.structure.reduced_costs(gradient, w) * program.units
-    # Negative costs show how far the budget's multiplier is from a true one.
-    margin = FAINT * program.null + 10 * max(-costs.min(), 0.0)
-    return region.structure.closure(
-        np.flatnonzero((w != 0) | ~region.structure.sparse_at | ~(costs > margin))
-    )
 
 
 def _is_strict(program: Program) -> bool:
@@ -138,17 +124,16 @@ def _is_strict(program: Program) -> bool:
     return program.smooth and not own and not isinstance(loss, Huber | PoissonPool)
 
 
-def _plainly_unique(fit: Any, program: Program, columns: np.ndarray) -> bool:
+def _plainly_unique(at: Optimum) -> bool:
     """Whether the kept Hessian, or the curvature of the penalty or of a ball, settles it with no pass."""
-    structure, kept = program.region.structure, fit.optimality
+    structure, kept, columns = at.region.structure, at.fit.optimality, at.candidates
     if isinstance(structure, Polyhedral) and structure.ridge is not None and structure.ridge[columns].all():
         return True
     ball = isinstance(structure, PowerBall) or (isinstance(structure, Grouped) and not structure.group.any())
-    if ball and structure and not structure.contains(fit.weights * (1 + _APART)):
-        return bool(-fit.gradient @ fit.weights > FAINT * program.null)
-    if kept.hessian is None or not np.array_equal(columns, kept.active):
-        return False
-    return _is_definite(kept.hessian, program, columns)
+    if ball and structure and not structure.contains(at.w * (1 + _APART)):
+        return bool(-at.gradient @ at.w > FAINT * at.program.null)
+    known = kept.hessian is not None and np.array_equal(columns, kept.active)
+    return not len(columns) or (known and _is_definite(kept.hessian, at.program, columns))
 
 
 def _is_definite(hessian: Any, program: Program, columns: np.ndarray) -> bool:
@@ -161,38 +146,38 @@ def optimal_face(fit: Any, limit: float = np.inf) -> Face | None:
     """None if it is known without a search that the fit is the only optimum."""
     if not fit.converged:
         raise ValueError("this fit did not converge, so its weights are not among the optimal ones")
-    program = program_of(fit)
-    refuse_changed(fit, program.region)
+    at = Optimum(fit).refuse_changes()
     with np.errstate(all="ignore"):
-        columns = candidates(fit, program)
-        if _is_strict(program) and (not len(columns) or _plainly_unique(fit, program, columns)):
+        if not _is_strict(at.program):
+            return _with_free_theta(at, limit)
+        return None if _plainly_unique(at) else _with_fixed_theta(at, limit)
+
+
+def _with_free_theta(at: Optimum, limit: float) -> Face | None:
+    program, size = at.program, len(at.w)
+    if program.smooth and conic_size(program) > _UNASKED >= len(columns := at.candidates) ** 2 > 0:
+        # Enough rows are mostly on curved pieces of the loss, which saves a large cone program.
+        part = program.restrict(columns, program.region)
+        sums = part.evaluate(at.w[columns], at.intercept, Order.GRAM, 0.0).sums
+        if _is_definite(read_hessian(part, sums, Order.GRAM, None).gram, program, columns):
             return None
-        sizes = np.minimum(program.units, np.abs(program.region.box).max(axis=0) + settings.TINY)
-        sizes *= max(np.max(np.abs(fit.weights) / sizes), 1)
-        if _is_strict(program):
-            return _with_fixed_theta(fit, program, columns, sizes[columns], limit)
-        if program.smooth and conic_size(program) > _UNASKED >= len(columns) ** 2 > 0:
-            # Enough rows are mostly on curved pieces of the loss, which saves a large cone program.
-            part = program.restrict(columns, program.region)
-            sums = part.evaluate(fit.weights[columns], fit.intercept, Order.GRAM, 0.0).sums
-            if _is_definite(read_hessian(part, sums, Order.GRAM, None).gram, program, columns):
-                return None
-        if conic_size(program) > limit:
-            raise _TooLargeError
-        problem, w = textbook(program)
-        level = [problem.var_dict["intercept"]] if program.intercept else []
-        at = np.append(fit.weights, [fit.intercept] * len(level))
-        leading = np.append(sizes, [program.unit] * len(level))
-        steps, leading = _no_worse(fit, compile_problem(problem, [w, *level]), at, 0 * at, leading)
-        return Face(steps, np.arange(len(sizes)), leading, np.append(0 * sizes, np.ones(len(level))))
-
-
-def _with_fixed_theta(
-    fit: Any, program: Program, columns: np.ndarray, sizes: Array, limit: float
-) -> Face | None:
-    rows, count, w = program.rows.columns(columns), len(columns), fit.weights[columns]
-    if min(rows.shape) * count > 100 * limit:
+    if conic_size(program) > limit:
         raise _TooLargeError
+    problem, w = textbook(program)
+    level = [problem.var_dict["intercept"]] if program.intercept else []
+    here, sizes = (
+        np.append(at.w, [at.intercept] * len(level)),
+        np.append(at.sizes, [program.unit] * len(level)),
+    )
+    steps, sizes = _no_worse(at.fit, compile_problem(problem, [w, *level]), here, 0 * here, sizes)
+    return Face(steps, np.arange(size), sizes, 1.0 * (np.arange(len(here)) == size))
+
+
+def _with_fixed_theta(at: Optimum, limit: float) -> Face | None:
+    program, columns = at.program, at.candidates
+    rows, count, w = program.rows.columns(columns), len(columns), at.w[columns]
+    if min(rows.shape) * count > 10 * limit:
+        raise _TooLargeError(*[_MAY_TIE] * (count > rows.shape[0]))
     # A vector θ can move by a constant in each row, which the Hessian at zero knows.
     root = (
         expand(rows, program.loss, 0 * w, 0.0, Order.TRIANGLE).matrix
@@ -205,14 +190,14 @@ def _with_fixed_theta(
     if (rank := int(np.count_nonzero(values > _DEPENDENT))) == count:
         return None
     if rank * count > limit:
-        raise _TooLargeError
+        raise _TooLargeError(_MAY_TIE)
     # A polyhedral structure states its own form, which spares a plain fit's summary the import of cvxpy.
-    part = count < len(fit.weights) or isinstance(program.region.structure, Polyhedral)
+    part = count < len(at.w) or isinstance(program.region.structure, Polyhedral)
     form = (Restriction(program.region, columns) if part else program.region).form
     if program.linear is not None:
         form = replace(form, c=form.c + np.append(program.linear[columns], np.zeros(len(form.c) - count)))
-    gradient = (fit.gradient - (0 if program.linear is None else program.linear))[columns]
-    steps, sizes = _no_worse(fit, form, w, gradient, sizes)
+    gradient = (at.gradient - (0 if program.linear is None else program.linear))[columns]
+    steps, sizes = _no_worse(at.fit, form, w, gradient, at.sizes[columns])
     return Face(_with_equalities(steps, basis[:rank] * norms), columns, sizes, follows)
 
 
@@ -223,7 +208,7 @@ def _no_worse(
 
     A convex quadratic is constant along a segment only if Px is, which leaves a linear condition.
     """
-    x = w if len(form.c) == len(w) else linearised(fit, form, w, gradient).optimum()[0]
+    x = w if len(form.c) == len(w) else Linearised(fit, form, w, gradient).optimum()[0]
     slack, sizes = form.b - form.A @ x, typical_sizes(form, sizes)[0]
     slack[: form.linear_rows] = np.maximum(slack[: form.linear_rows], 0)
     slack[: form.cones.zero] = 0
@@ -243,22 +228,20 @@ def _with_equalities(form: ConeProgram, normals: Any) -> ConeProgram:
 
 def is_unique(fit: Any, limit: float = np.inf) -> bool:
     face = optimal_face(fit, limit)
-    return face is None or face.is_point(len(fit.weights))
+    return face is None or face.is_point()
 
 
-def quickly_unique(fit: Any) -> bool | None:
-    """`fit.unique` if that is known or soon found, and otherwise None."""
-    if "unique" not in vars(fit):
+def tie_notes(fit: Any) -> tuple[str, ...]:
+    """What a summary says of other optimal weights, as far as that is soon found out."""
+    known = vars(fit)
+    if "unique" not in known and "_doubts" not in known:
         try:
-            vars(fit)["unique"] = is_unique(fit, _UNASKED)
-        except (_TooLargeError, ValueError, ConvergenceError):  # Asking for `fit.unique` gives the reason.
-            return None
-    return bool(fit.unique)
-
-
-def tie_notes(fit: Any) -> list[str]:
-    note = "The weights are not unique: others fit as well. prediction_range(F) spans their predictions."
-    return [note] if quickly_unique(fit) is False else []
+            known["unique"] = is_unique(fit, _UNASKED)
+        except _TooLargeError as error:
+            known["_doubts"] = error.args
+        except (ValueError, ConvergenceError):  # Asking for `fit.unique` gives the reason.
+            return ()
+    return known["_doubts"] if "unique" not in known else () if known["unique"] else (_TIES,)
 
 
 def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
@@ -271,10 +254,11 @@ def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
         return middle, middle.copy()
     theta, divisor, usable = predictor._theta(F, offset, None)
     # θ is linear in the weights, so a step in each gives its column as it is mixed.
-    table = np.zeros((len(theta), len(fit.weights)))
-    for j, size in zip(face.columns, _APART_IF_CURVED * face.sizes, strict=False):
-        moved = fit.weights + size * (np.arange(len(fit.weights)) == j)
-        table[:, j] = (replace(predictor, weights=moved)._theta(F, offset, None)[0] - theta) / size
+    table = np.ones((len(theta), len(face.columns)))  # A column past the last is the intercept's.
+    for k, j in enumerate(face.columns[face.columns < len(fit.weights)]):
+        step = _APART_IF_CURVED * face.sizes[k]
+        moved = replace(predictor, weights=fit.weights + step * (np.arange(len(fit.weights)) == j))
+        table[:, k] = (moved._theta(F, offset, None)[0] - theta) / step
     ends = [theta + side * np.array([face.highest(side * row, side) for row in table]) for side in (-1, 1)]
     low, high = fit.family.domain  # Its ends are approached from inside, where the mean has the right sign.
     ends = [np.clip(end, low + settings.TINY, high - settings.TINY) for end in ends]

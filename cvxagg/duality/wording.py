@@ -6,16 +6,14 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
-from cvxagg.geometry.base import ConvexSet
+from cvxagg.geometry.base import ConvexSet, FreeTail, Intersection
 from cvxagg.lazy import cp
 
-T = TypeVar("T")
 _SPELLINGS = {
     r"(, (None|False))+\)": ")",
     r"Promote\(([^()]*), \([\d, ]*\)\)": r"\1",
@@ -54,22 +52,23 @@ class Witness:
         self._parts: dict[int, str] = {}
         self._sources: dict[int, tuple[str, str]] = {}
 
-    def watch(self, build: Callable[[], T]) -> T:
-        if sys.getprofile() is not None:  # A thread has one profiler, and the user's comes first.
-            return build()
-        sys.setprofile(self._on_event)
-        try:
-            return build()
-        finally:
+    def __enter__(self) -> Witness:
+        self._watching = sys.getprofile() is None  # A thread has one profiler, and the user's comes first.
+        if self._watching:
+            sys.setprofile(self._on_event)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watching:
             sys.setprofile(None)
 
     def _on_event(self, frame: FrameType, event: str, result: Any) -> None:
         if event != "return":
             return
         name, caller = frame.f_code.co_name, frame.f_back
-        if name == "constraints" and isinstance(result, list):
+        if name in ("constraints", "__call__") and isinstance(result, list):
             part = frame.f_locals.get("self")
-            if isinstance(part, ConvexSet) and len(part.parts()) == 1:
+            if isinstance(part, ConvexSet) and not isinstance(part, Intersection | FreeTail):
                 label = repr(part).partition("(")[0].partition(" object at ")[0]
                 self._parts |= {item.id: label for item in result if isinstance(item, cp.Constraint)}
         elif _package(frame) == "cvxpy" and caller and _package(caller) not in ("cvxpy", "cvxagg"):
@@ -88,7 +87,7 @@ class Witness:
         }
         return [
             Origin(
-                self._parts.get(item.id, "the set"),
+                self._parts.get(item.id, "the penalty" if self._watching else "the set"),
                 short(item) if not text or text in repeated else text,
                 line,
             )

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cvxagg.duality.conditions import Optimality, keep
+from cvxagg.duality.optimum import Optimality, keep
 from cvxagg.duality.questions import Questions
-from cvxagg.duality.ties import duplicate_notes, quickly_unique, share_evenly, tie_notes
+from cvxagg.duality.ties import duplicate_notes, share_evenly, tie_notes
 from cvxagg.geometry.base import ConvexSet
 from cvxagg.inputs import Array, listed
 from cvxagg.model import assessment
@@ -143,7 +143,7 @@ class Fit(Predictor, Questions):
             deviances, _ = self.column_deviances, self.actual_over_expected
         except ChangedError:  # The weights still hold, and must not be lost.
             deviances = np.full(len(self.weights), np.nan)
-        quickly_unique(self)
+        tie_notes(self)  # They are kept, since finding them needs the rows.
         state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
         parts = self.constraint._everything() if self.constraint else ()
         ours = not any(part._is_own_code for part in parts)

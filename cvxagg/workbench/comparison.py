@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cvxagg.duality.conditions import in_use
+from cvxagg.duality.optimum import in_use
 from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError, NoOptimumError
 from cvxagg.geometry import SetLike, as_set

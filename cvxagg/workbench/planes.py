@@ -11,6 +11,7 @@ from cvxagg.errors import InfeasibleError
 from cvxagg.inputs import Array
 from cvxagg.routes.region import Region
 from cvxagg.solvers.backends import Solver
+from cvxagg.solvers.cones import ConeProgram, Cones
 from cvxagg.solvers.scaling import scale
 
 CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(3) / 2]])  # Where the three pure weights are drawn.
@@ -18,6 +19,9 @@ _THICKNESS = 1e-9  # Of a plane, as a share of the weights, so that one which on
 _POINT = 1e-3  # A cut below this share of the set's size is a point, blurred by a solver's error.
 _VISIBLE = 0.25  # The least width of a cut that shows its shape, as a share of the picture.
 _FAITHFUL = 2e-4  # An outline is this near to the true one, as a share of the picture: a tenth of a pixel.
+_FAR = 20  # A set that goes on for this many times its typical weight counts as open.
+_MOST_CUTS = 40  # For one point of an outline. Each halves the angle between two tangents, or finds an edge.
+_MISSES = "this plane misses the set: pass a point of the set as through="
 _LOPSIDED = 5  # Beyond this ratio of width to height, each axis gets a scale of its own.
 
 
@@ -57,6 +61,7 @@ class Cutter:
 
     def __init__(self, region: Region, w: Array, unit: float) -> None:
         self.region, self.w, self.unit = region, w, unit
+        self._normals, self._limits = np.zeros((0, len(w))), np.zeros(0)  # Half-spaces that hold the set.
 
     @cached_property
     def _moves(self) -> Array:
@@ -81,6 +86,8 @@ class Cutter:
 
     def _farthest(self, plane: Plane, z: Array, window: Array | None = None) -> Array | None:
         """The u in the cut with the largest z·u, or None if it is open that way."""
+        if self.region.oracle:
+            return self._farthest_by_cuts(plane, z, window)
         form, size = self.region.form.with_variables(0, np.zeros(2)), len(self.w)
         off = sp.hstack([sp.csr_array(-plane.basis), sp.eye_array(size)])
         limits = np.append(plane.origin, -plane.origin) + _THICKNESS * self.unit
@@ -91,8 +98,26 @@ class Cutter:
         scaled = scale(form, self.unit * np.append(1 / np.abs(plane.basis).max(axis=0), np.ones(size)))
         answer = scaled.solve(Solver(), _THICKNESS)
         if answer.status == "infeasible":
-            raise InfeasibleError("this plane misses the set: pass a point of the set as through=")
+            raise InfeasibleError(_MISSES)
         return answer.x[:2] if "solved" in answer.status else None
+
+    def _farthest_by_cuts(self, plane: Plane, z: Array, window: Array | None) -> Array | None:
+        """Kelley's method, for a set with only oracles. Each projection gives a half-space that holds it."""
+        here, far = plane.coordinates(self.w), _FAR * self.unit / np.abs(plane.basis).max()
+        box = here + np.outer([-far, far], [1, 1]) if window is None else window
+        for _ in range(_MOST_CUTS):
+            normals = np.vstack([-np.eye(2), np.eye(2), self._normals @ plane.basis])
+            limits = np.concatenate([-box[0], box[1], self._limits - self._normals @ plane.origin])
+            form = ConeProgram(None, -z, sp.csc_array(normals), limits, Cones(0, len(limits)))
+            answer = scale(form, np.full(2, far / _FAR)).solve(Solver(), _THICKNESS)
+            if answer.status == "infeasible":
+                raise InfeasibleError(_MISSES)
+            nearest = self.region.nearest(point := plane.origin + plane.basis @ answer.x)
+            if (distance := np.linalg.norm(point - nearest)) <= _FAITHFUL * self._blur / _POINT / 2:
+                break
+            self._normals = np.vstack([self._normals, normal := (point - nearest) / distance])
+            self._limits = np.append(self._limits, normal @ nearest + _FAITHFUL * self._blur)
+        return None if window is None and z @ (answer.x - here) > far * np.abs(z).max() / 2 else answer.x
 
     def window(self, plane: Plane) -> Array:
         """The lower left and upper right corners of a picture of the cut, of w and of any triangle."""

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import RectBivariateSpline
 
-from cvxagg.duality.conditions import program_of
+from cvxagg.duality.optimum import Optimum
 from cvxagg.duality.wording import short
 from cvxagg.errors import InfeasibleError
 from cvxagg.inputs import Array, as_floats, as_vector, listed
 from cvxagg.model import Fit, Model
-from cvxagg.routes.program import Program
 from cvxagg.routes.region import Region
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import column_losses
@@ -24,7 +23,7 @@ from cvxagg.workbench.queries import region_of
 _GRID = 301  # Points along each side of the contours' grid: about one for each pixel.
 _LOSSES = 5e6  # Rows' losses that a picture may cost. A grid that would need more is filled in by a spline,
 _COARSEST = 31  # from at least this many points a side.
-_PENALTY_GRID = 61  # A penalty costs a call at each point.
+_PENALTY_GRID, _SOLVED_GRID = 61, 21  # A penalty costs a call at each point, and some cost a solve.
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,8 @@ def draw(
     Parameters
     ----------
     subject : Fit, Model, ConvexSet or function
-    size : int, optional
-        The number of weights, for a bare set. By default 3 if the set fixes their sum, and otherwise 2.
+    size : int, list of names, or Model, optional
+        The weights of a bare set. By default 3 if the set fixes their sum, and otherwise 2.
     columns : list of names or positions, optional
         Two columns give a plain slice. Three give the triangle in which they share their total weight.
         By default, heavy columns whose slice has some area, or else an oblique slice.
@@ -91,27 +90,33 @@ def cut(
         )
     elif size is not None or through is not None:
         raise ValueError("size and through are for a bare set: a fit is sliced through its optimum")
-    elif fit.constraint is None:
-        raise ValueError("pickling dropped this fit's set or penalty, which was your own code: draw it first")
     else:
-        region, w = region_of(fit.constraint, len(fit.weights)), fit.weights
-    names = list(fit.names) if fit and fit.names else [f"w[{j}]" for j in range(region.size)]
-    own = region.reach if region.reach < np.inf else np.abs(region.form.b).max(initial=0)
+        at = Optimum(fit)
+        region, w = Region(at.region.constraint, None, len(at.w)), at.w
+    count = len(w) if fit is None else len(fit.weights)  # An intercept that follows them is held.
+    names = list(region.context.names or (fit and fit.names) or [f"w[{j}]" for j in range(count)])
+    own = (
+        region.reach
+        if region.reach < np.inf
+        else 0
+        if region.oracle
+        else np.abs(region.form.b).max(initial=0)
+    )
     cutter = Cutter(region, w, max(own, np.abs(w).max()) or 1.0)
-    choices = _choices(columns, names, w, region, by_weight=fit is not None)
+    choices = _choices(columns, names, w[:count], region, by_weight=fit is not None)
     planes = [plane for chosen in choices for plane in planes_of(chosen, w, names)]
     try:
         plane, window = cutter.first_visible(
-            planes if columns is not None or len(w) == 2 else [*planes, cutter.oblique()]
+            planes if columns is not None or count == 2 else [*planes, cutter.oblique()]
         )
     except InfeasibleError as error:
         raise ValueError(str(error)) from None
     title = short(region.constraint) + f"\n({plane.note})" * bool(plane.note)
-    paths = _paths(iterates, fit, plane)
+    paths = _paths(iterates, fit, plane, w[count:])
     picture = Slice(title, plane.labels, plane.corners, cutter.outline(plane, window), window, iterates=paths)
     if fit is None:
         return picture
-    rise = None if fit.model is None else _objective(program_of(fit), fit, plane, window)
+    rise = None if fit.model is None else _objective(at, plane, window)
     return replace(picture, optimum=plane.coordinates(w), objective=rise)
 
 
@@ -137,7 +142,7 @@ def _size(constraint: Any) -> int:
 
 def _choices(columns: Any, names: list[str], w: Array, region: Region, *, by_weight: bool) -> list[list[int]]:
     """The user's columns. Or the heaviest, and then lighter ones, which are less likely to be at a cap."""
-    if region.size < 2:
+    if len(w) < 2:
         raise ValueError("a picture needs at least two weights")
     if columns is None:
         order = (np.argsort(-np.abs(w), kind="stable") if by_weight else np.arange(len(w))).tolist()
@@ -153,16 +158,15 @@ def _choices(columns: Any, names: list[str], w: Array, region: Region, *, by_wei
     return [chosen]
 
 
-def _paths(iterates: Any, fit: Fit | None, plane: Plane) -> dict[str, Array]:
+def _paths(iterates: Any, fit: Fit | None, plane: Plane, held: Array) -> dict[str, Array]:
     if not isinstance(iterates, Mapping):
         own = [w for event in fit.history if (w := event.weights) is not None] if fit and iterates else []
         iterates = {"iterates": own} if len(own) > 1 else {}
-    paths = {}
+    paths, size = {}, len(plane.origin) - len(held)
     for label, path in iterates.items():
-        if (weights := as_floats(path, "iterates")).shape[1:] != plane.origin.shape:
-            raise ValueError(
-                f"iterates[{label!r}] must have a row of {len(plane.origin)} weights for each step"
-            )
+        if (weights := as_floats(path, "iterates")).shape[1:] != (size,):
+            raise ValueError(f"iterates[{label!r}] must have a row of {size} weights for each step")
+        weights = np.hstack([weights, np.tile(held, (len(weights), 1))])
         points = plane.coordinates(weights)
         within = np.allclose(
             plane.origin + points @ plane.basis.T, weights, atol=1e-3 * np.abs(weights).max()
@@ -181,7 +185,8 @@ def _losses(loss: Any, frame: Array, points: Array, intercept: float, block: Row
     )
 
 
-def _objective(program: Program, fit: Fit, plane: Plane, window: Array) -> tuple[Array, Array, Array]:
+def _objective(at: Optimum, plane: Plane, window: Array) -> tuple[Array, Array, Array]:
+    program = at.program
     frame, fine = np.column_stack([plane.origin, plane.basis]), np.linspace(*window, _GRID).T
 
     def on_grid(function: Any, count: int) -> Array:
@@ -200,15 +205,14 @@ def _objective(program: Program, fit: Fit, plane: Plane, window: Array) -> tuple
 
     def losses(points: Array) -> Array:
         total = (
-            program.rows.reduce(partial(_losses, program.loss, frame, points, fit.intercept)) / program.total
+            program.rows.reduce(partial(_losses, program.loss, frame, points, at.intercept)) / program.total
         )
         return total + program.constant + (0 if program.linear is None else program.linear @ frame @ points)
 
     rise = on_grid(losses, int(np.clip(np.sqrt(_LOSSES / program.rows.shape[0]), _COARSEST, _GRID)))
     if program.region.penalty is not None:
+        count = _SOLVED_GRID if program.region.implicit_penalty else _PENALTY_GRID
         with np.errstate(all="ignore"):
-            rise += on_grid(
-                lambda points: [program.region.penalty_at(frame @ u) for u in points.T], _PENALTY_GRID
-            )
+            rise += on_grid(lambda points: [program.region.penalty_at(frame @ u) for u in points.T], count)
     x, y = np.meshgrid(*fine)
-    return x, y, rise - fit.objective
+    return x, y, rise - at.fit.objective
