@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.duality.dual import to_primal_cone
-from cvxagg.duality.optimum import FAINT, Optimum, in_use
+from cvxagg.duality.optimum import ZERO, Optimum, in_use
 from cvxagg.duality.traced import Traced
 from cvxagg.duality.wording import Witness
 from cvxagg.errors import ConvergenceError
@@ -32,16 +32,12 @@ from cvxagg.tables import Table
 
 
 class Linearised:
-    """Minimise gradient·v + π(v) + the pull over the set that `form` states, about the weights w."""
+    """Minimise gradient·v + π(v) + ½·value·‖(v − w) / sizes‖² over the set that `form` states."""
 
-    def __init__(self, fit: Any, form: ConeProgram, w: Array, gradient: Array) -> None:
-        unit = float(np.abs(fit.weights[in_use(fit)]).max(initial=0) or 1.0)
-        # At an interior optimum the gradient is only rounding, and the objective gives the scale.
-        least = max(abs(fit.objective), 0 if fit.model is None else FAINT * fit.model._measured.null)
-        slope = max(float(np.abs(gradient).max()), 1e-4 * least / unit) or 1.0
-        self.w, self.gradient, self.unit, self.slope = w, gradient, unit, slope
+    def __init__(self, form: ConeProgram, w: Array, gradient: Array, sizes: Array, value: float) -> None:
+        self.w, self.gradient, self.sizes, self.value = w, gradient, sizes, value
         self.centre = np.append(w, np.zeros(len(form.c) - len(w)))
-        pull = sp.diags_array((np.arange(len(form.c)) < len(w)) * slope / unit)
+        pull = sp.diags_array(np.append(value / sizes**2, self.centre[len(w) :]))
         P = sp.csc_array(pull if form.P is None else pull + form.P)
         self.pulled = replace(form, P=P, c=form.c - pull @ self.centre)
         c = form.c + (0 if form.P is None else form.P @ self.centre)
@@ -50,7 +46,7 @@ class Linearised:
         self.program = ConeProgram(P, c, form.A, form.b - form.A @ self.centre, form.cones)
 
     def solve(self, program: ConeProgram) -> Answer:
-        scaled = scale(program, np.full(len(self.w), self.unit))
+        scaled = scale(program, self.sizes)
         answer = scaled.solve(Solver(), 1e-12)
         settled = "solved" in answer.status or answer.status == "infeasible"
         return answer if settled else scaled.solve(Solver(), 1e-9, conservative=True)
@@ -60,14 +56,20 @@ class Linearised:
         if not (answer := self.solve(self.program)).has_point:
             raise ConvergenceError(f"Clarabel could not find the multipliers: {answer.native_status}")
         size, x = len(self.w), self.centre + answer.x
-        flat = Hessian(None, np.zeros((0, size)), np.full(size, np.sqrt(self.slope / self.unit)))
-        model = Quadratic(self.gradient, flat, np.full(size, settings.ROUNDING * self.slope))
-        polisher = Polisher(self.pulled, model, self.w, np.full(size, self.unit), self.slope * self.unit)
+        flat = Hessian(None, np.zeros((0, size)), np.sqrt(self.value) / self.sizes)
+        model = Quadratic(self.gradient, flat, settings.ROUNDING * np.abs(self.gradient))
+        polisher = Polisher(self.pulled, model, self.w, self.sizes, self.value)
         with np.errstate(all="ignore"):
             found: Any = polisher.polish(x, answer.z)
         if found is None and "solved" not in answer.status:
             raise ConvergenceError(f"Clarabel could not find the multipliers: {answer.native_status}")
         return (x, answer.z) if found is None else (found.x, found.multipliers.z)
+
+
+def settle(at: Optimum, form: ConeProgram, w: Array, gradient: Array, sizes: Array) -> tuple[Array, Array]:
+    """The variables and the multipliers of `form` that go with the weights w."""
+    value = max(float(np.abs(gradient * sizes).max()), at.program.null, abs(at.fit.objective))
+    return Linearised(form, w, gradient, sizes, value).optimum()
 
 
 class Conditions(Optimum):
@@ -88,17 +90,31 @@ class Conditions(Optimum):
             return Traced(problem, [symbols.w], settings.LONGEST_CONE)
 
     @cached_property
+    def unit(self) -> float:
+        """The size of the weights in use."""
+        return float(np.abs(self.fit.weights[in_use(self.fit)]).max(initial=0) or 1.0)
+
+    @cached_property
+    def slope(self) -> float:
+        """The size of the gradient. At an interior optimum that is rounding, so the objective stands in."""
+        return max(float(np.abs(self.gradient).max()), 1e-4 * abs(self.fit.objective) / self.unit) or 1.0
+
+    @cached_property
     def local(self) -> Linearised:
-        return Linearised(self.fit, self.traced.form, self.w, self.gradient)
+        """In units that need no rows."""
+        sizes = np.full(len(self.w), self.unit)
+        return Linearised(self.traced.form, self.w, self.gradient, sizes, self.slope * self.unit)
 
     @cached_property
     def point(self) -> tuple[Array, Array]:
         """The certificate's own x and z if they are for this very program, and otherwise new ones."""
         A, kept = self.traced.form.A, self.fit.optimality and self.fit.optimality.multipliers
         same = kept and kept.z is not None and kept.form.A.shape == A.shape and not (kept.form.A - A).nnz
-        if same and np.abs(kept.x[: len(self.w)] - self.w).max() <= settings.FEASIBLE * self.local.unit:
+        if self.fit.model is None:
+            return self.local.optimum()
+        if same and np.all(np.abs(kept.x[: len(self.w)] - self.w) <= 10 * ZERO * self.sizes):
             return kept.x, kept.z
-        return self.local.optimum()
+        return settle(self, self.traced.form, self.w, self.gradient, self.sizes)
 
     def variables(self) -> dict[str, Any]:
         found: dict[str, Any] = {}

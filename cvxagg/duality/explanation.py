@@ -146,9 +146,7 @@ def explain(fit: Any, *, most: int = 100) -> Explanation:
     else:
         pairs = {j: _offer(at, int(j)) for j in sorted(zeros, key=lambda j: -abs(at.gradient[j]))[:most]}
     unused = [
-        Unused(
-            fit.names[j] if fit.names else int(j), gain, price, _reason(gain, price, FAINT * at.local.slope)
-        )
+        Unused(fit.names[j] if fit.names else int(j), gain, price, _reason(gain, price, FAINT * at.slope))
         for j, (gain, price) in sorted(pairs.items(), key=lambda item: item[1][1] - item[1][0])
     ]
     notes = [f"{len(zeros) - len(pairs):,} more columns have no weight: raise most=."] * (
@@ -169,13 +167,13 @@ def _reason(gain: float, price: float, faint: float) -> str:
 
 
 def _bindings(at: Conditions) -> Iterator[Binding]:
-    w, local = at.w, at.local
+    w = at.w
     for item, origin, price in zip(at.constraints, at.origins, at.duals(), strict=True):
         rank, by_column = None, False
         if isinstance(item, cp.constraints.PSD):
             matrix = at.at(w, item.args[0])
             values = np.linalg.eigvalsh(matrix + np.swapaxes(matrix, -1, -2))
-            moved = np.abs(at.at(w + local.unit, item.args[0]) - matrix).max()
+            moved = np.abs(at.at(w + at.unit, item.args[0]) - matrix).max()
             rank = int((values > 10 * ZERO * max(np.abs(values).max(), moved)).sum(axis=-1).min())
             binds = np.array(rank < values.shape[-1])
         elif isinstance(item, cp.constraints.Equality | cp.constraints.Zero):
@@ -185,10 +183,10 @@ def _bindings(at: Conditions) -> Iterator[Binding]:
         ):
             binds = np.reshape(_is_tight(at, item), price.shape)
             if price.shape == at.fit.weights.shape:
-                nudged = w + local.unit * (odd := np.arange(len(w)) % 3 == 1)
+                nudged = w + at.unit * (odd := np.arange(len(w)) % 3 == 1)
                 by_column = np.array_equal(at.at(nudged, item.expr) != at.at(w, item.expr), odd[: price.size])
         else:  # The slack depends on auxiliary variables that the fit does not fix.
-            binds = np.abs(price) > FAINT * max(local.slope, np.abs(price).max())
+            binds = np.abs(price) > FAINT * max(at.slope, np.abs(price).max())
         yield Binding(origin.part, origin.text, binds[()], np.where(binds, price, 0.0)[()], rank, by_column)
 
 
@@ -196,7 +194,7 @@ def _is_tight(at: Conditions, item: Any) -> Array:
     """Whether the slack is within what a solver's error in w could cause, whatever its units."""
     w = at.w
     jitter = ZERO * np.random.default_rng(0).normal(size=(3, len(w)))
-    values = np.array([at.at(v, item.expr) for v in (w, *(w + at.local.unit * jitter), *(w * (1 + jitter)))])
+    values = np.array([at.at(v, item.expr) for v in (w, *(w + at.unit * jitter), *(w * (1 + jitter)))])
     with np.errstate(all="ignore"):
         return ~(-values[0] > 3 * np.nan_to_num(np.abs(values - values[0]), posinf=0).max(axis=0))
 
@@ -207,13 +205,13 @@ def _offer(at: Conditions, column: int) -> tuple[float, float]:
     pin = sp.csc_array(np.eye(1, len(form.c), column))
     A, cones = sp.vstack([pin, form.A], format="csc"), replace(form.cones, zero=form.cones.zero + 1)
     for sign in 1, -1:
-        step, (lower, upper) = sign * _NUDGE * local.unit, at.region.box
+        step, (lower, upper) = sign * _NUDGE * at.unit, at.region.box
         if not lower[column] <= step <= upper[column]:
             continue
         answer = local.solve(replace(form, A=A, b=np.concatenate([[step], form.b]), cones=cones))
         if "solved" in answer.status:
             # The pin's multiplier is the slope of the optimal value. The pull's share of it is known.
-            pulled = local.slope / local.unit * float(np.sum(answer.x[: len(local.w)] ** 2)) / abs(step)
+            pulled = at.slope / at.unit * float(np.sum(answer.x[: len(local.w)] ** 2)) / abs(step)
             gain = -sign * float(at.gradient[column])
             offers.append((gain, gain + max(-sign * float(answer.z[0]) - pulled, 0)))
     return min(offers, key=lambda offer: offer[1] - offer[0])

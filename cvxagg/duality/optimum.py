@@ -117,6 +117,7 @@ class Optimum:
     def sizes(self) -> Array:
         """For each weight, the move that is as large as the fit itself, or that moves θ by one unit."""
         bounds = np.abs(self.region.box).max(axis=0)
+        bounds = bounds if self.region.structure else np.minimum(bounds, self.region.reach)
         sizes = np.minimum(self.program.units, np.where(bounds > 0, bounds, np.inf))
         return sizes * max(np.max(np.abs(self.w) / sizes), 1)
 

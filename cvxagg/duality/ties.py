@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from cvxagg.duality.conditions import Linearised
+from cvxagg.duality.conditions import settle
 from cvxagg.duality.optimum import FAINT, Optimum
 from cvxagg.errors import ConvergenceError
 from cvxagg.geometry.curved import Grouped, PowerBall
@@ -31,7 +31,6 @@ from cvxagg.routes.program import Program
 from cvxagg.routes.region import Region, Restriction
 from cvxagg.routes.textbook import conic_size, textbook
 from cvxagg.rows.passes import Order, design_root, expand
-from cvxagg.solvers.backends import Solver
 from cvxagg.solvers.cones import ConeProgram, compile_problem
 from cvxagg.solvers.linear import solve_linear
 from cvxagg.solvers.scaling import scale
@@ -42,6 +41,7 @@ _APART = 1e-6  # Optimal weights differ if they do so by this share of their siz
 _APART_IF_CURVED = 1e-3  # or by this where a solver's error enters by its square root.
 # Matrix entries, up to which a summary looks for ties without being asked. That takes a fraction of a second.
 _UNASKED = 100_000
+_ENDLESS = 1e6  # A range of this many times the weights' own effect is taken to have no end.
 _TIES = "The weights are not unique: others fit as well. prediction_range(F) spans their predictions."
 _MAY_TIE = (
     "The columns are linearly dependent, so other weights may fit as well. Ask for `unique` to find out."
@@ -93,28 +93,52 @@ class Face:
     The intercept moves by `follows` times the leading variables.
     """
 
+    at: Optimum
     form: ConeProgram
     columns: np.ndarray
     sizes: Array
     follows: Array
 
-    def highest(self, direction: Array, level: float = 0.0) -> float:
-        """The most that direction·w + level·intercept can rise. Both vectors cover only `columns`."""
-        c = np.zeros(len(self.form.c))
-        c[: len(self.follows)] = level * self.follows
-        c[: len(self.columns)] += direction
-        scaled = scale(replace(self.form, c=-c), self.sizes)
-        if (x := solve_linear(scaled.program)) is not None:
-            return max(float(c @ (x * scaled.columns)), 0.0)
-        if (answer := scaled.solve(Solver(), settings.FEASIBLE)).status == "unbounded":
-            return np.inf
-        raise ConvergenceError(f"Clarabel could not search the optimal weights: {answer.native_status}")
+    def _farthest(self, c: Array, enough: float) -> tuple[Array, float]:
+        """The move with the largest c·x, up to `enough` times its largest term, and the share reached."""
+        scaled = scale(replace(self.form, c=np.append(-c, np.zeros(len(self.form.c) - len(c)))), self.sizes)
+        program = scaled.program.with_rows(-scaled.program.c[None], np.array([enough]))
+        for form in program, _thickened(program):
+            if (x := solve_linear(form)) is not None:
+                return (x * scaled.columns)[: len(self.follows)], -float(program.c @ x) / enough
+        raise ConvergenceError("Clarabel could not search the weights that fit as well")
+
+    def highest(self, row: Array, level: float) -> float:
+        """The most that row·w + level·intercept can rise, for a row that covers only `columns`."""
+        c = level * self.follows + np.append(row, np.zeros(len(self.follows) - len(row)))
+        move, share = self._farthest(c, _ENDLESS)
+        return max(float(c @ move), 0.0) if share < 0.5 else np.inf
 
     def is_point(self) -> bool:
         # A set with more than one point is wide along any direction that has no pattern.
         probe = np.sin(np.arange(1.0, len(self.columns) + 1) ** 2) / self.sizes[: len(self.columns)]
-        apart = _APART if self.form.polyhedral else _APART_IF_CURVED
-        return self.highest(probe) <= apart and self.highest(-probe) <= apart
+        for move, length in (self._farthest(side * probe, 1.0) for side in (1, -1)):
+            if self.form.polyhedral and length > _APART:
+                return False
+            if length > _APART_IF_CURVED and self._fits_as_well(move * (_APART_IF_CURVED / length)):
+                return False
+        return True
+
+    def _fits_as_well(self, move: Array) -> bool:
+        """A solver can be far out on a curved set with no interior, so its move is tried on the rows."""
+        at, w = self.at, self.at.w.copy()
+        w[self.columns] += move[: len(self.columns)]
+        with np.errstate(all="ignore"):
+            w = np.clip(w, *at.region.box)
+            there = at.program.evaluate(w, at.intercept + float(self.follows @ move), Order.VALUE).objective
+        return bool(abs(there - at.fit.objective) <= settings.FEASIBLE * max(at.program.null, abs(there)))
+
+
+def _thickened(form: ConeProgram) -> ConeProgram:
+    """With a little room in every linear row. An interior-point method can fail on a set with no interior."""
+    count, room = form.cones.zero, settings.FEASIBLE * (np.arange(len(form.b)) < form.linear_rows)
+    halves = replace(form, b=form.b + room, cones=replace(form.cones, zero=0, nonnegative=form.linear_rows))
+    return halves.with_rows(-form.A[:count], (room - form.b)[:count])
 
 
 def _is_strict(program: Program) -> bool:
@@ -169,8 +193,8 @@ def _with_free_theta(at: Optimum, limit: float) -> Face | None:
         np.append(at.w, [at.intercept] * len(level)),
         np.append(at.sizes, [program.unit] * len(level)),
     )
-    steps, sizes = _no_worse(at.fit, compile_problem(problem, [w, *level]), here, 0 * here, sizes)
-    return Face(steps, np.arange(size), sizes, 1.0 * (np.arange(len(here)) == size))
+    steps, sizes = _no_worse(at, compile_problem(problem, [w, *level]), here, 0 * here, sizes)
+    return Face(at, steps, np.arange(size), sizes, 1.0 * (np.arange(len(here)) == size))
 
 
 def _with_fixed_theta(at: Optimum, limit: float) -> Face | None:
@@ -197,18 +221,18 @@ def _with_fixed_theta(at: Optimum, limit: float) -> Face | None:
     if program.linear is not None:
         form = replace(form, c=form.c + np.append(program.linear[columns], np.zeros(len(form.c) - count)))
     gradient = (at.gradient - (0 if program.linear is None else program.linear))[columns]
-    steps, sizes = _no_worse(at.fit, form, w, gradient, at.sizes[columns])
-    return Face(_with_equalities(steps, basis[:rank] * norms), columns, sizes, follows)
+    steps, sizes = _no_worse(at, form, w, gradient, at.sizes[columns])
+    return Face(at, _with_equalities(steps, basis[:rank] * norms), columns, sizes, follows)
 
 
 def _no_worse(
-    fit: Any, form: ConeProgram, w: Array, gradient: Array, sizes: Array
+    at: Optimum, form: ConeProgram, w: Array, gradient: Array, sizes: Array
 ) -> tuple[ConeProgram, Array]:
     """The steps from the fit that stay in the cones and do not raise `form`'s objective, and their sizes.
 
     A convex quadratic is constant along a segment only if Px is, which leaves a linear condition.
     """
-    x = w if len(form.c) == len(w) else Linearised(fit, form, w, gradient).optimum()[0]
+    x = w if len(form.c) == len(w) else settle(at, form, w, gradient, sizes)[0]
     slack, sizes = form.b - form.A @ x, typical_sizes(form, sizes)[0]
     slack[: form.linear_rows] = np.maximum(slack[: form.linear_rows], 0)
     slack[: form.cones.zero] = 0
@@ -250,7 +274,7 @@ def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
             "a class's probability depends on several θ at once, so its range is not a convex problem"
         )
     predictor, middle = fit.predictor, np.asarray(fit.predict(F, offset))
-    if (face := optimal_face(fit)) is None:
+    if (face := optimal_face(fit)) is None or (fit.unique and len(face.follows) == len(face.columns)):
         return middle, middle.copy()
     theta, divisor, usable = predictor._theta(F, offset, None)
     # θ is linear in the weights, so a step in each gives its column as it is mixed.
