@@ -34,7 +34,9 @@ def dual_problem(program: Program) -> tuple[cp.Problem, cp.Variable]:
         slopes = cp.multiply(shares, cp.vec(u if weight.all() else u[weight > 0], order="F"))
         theta = cp.Variable(rows.F.shape[:-1])
         losses = weight[weight > 0] / program.total @ program.loss.expression(theta, rows.y)
-        value, constraints = conic_dual(compile_problem(cp.Problem(cp.Minimize(losses)), [theta]), -slopes)
+        value, constraints = conic_dual(
+            compile_problem(cp.Problem(cp.Minimize(losses)), [theta]), -slopes, len(shares)
+        )
         gradient = (rows.F if rows.F.ndim == 2 else rows.F.reshape(-1, size, order="F")).T @ slopes
         gradient = gradient if program.linear is None else gradient + program.linear
         least, more = conic_dual(program.region.form, gradient)
@@ -45,10 +47,14 @@ def dual_problem(program: Program) -> tuple[cp.Problem, cp.Variable]:
         return cp.Problem(cp.Maximize(value + least + program.constant), constraints + more), u
 
 
-def conic_dual(form: ConeProgram, cost: cp.Expression) -> tuple[Any, list[cp.Constraint]]:
+def conic_dual(
+    form: ConeProgram, cost: cp.Expression, stress: float = 1.0
+) -> tuple[Any, list[cp.Constraint]]:
     """The dual objective and constraints of `form`, with `cost` added to that of its first variables.
 
     That is: maximise −½xᵀPx − b·z subject to Px + c + Aᵀz = 0, with z in the dual cone.
+    The constraints are multiplied by `stress`. A mean's multipliers are of order 1/n, and without that a
+    solver's absolute tolerance would allow each of the n rows the whole error.
     """
     value: Any = cp.Constant(form.constant)
     gradient, constraints = form.c + sp.eye_array(len(form.c), cost.size, format="csc") @ cost, []
@@ -56,11 +62,11 @@ def conic_dual(form: ConeProgram, cost: cp.Expression) -> tuple[Any, list[cp.Con
         z = cp.Variable(len(form.b))
         value, gradient = value - form.b @ z, gradient + form.A.T @ z
         if len(form.b) > form.cones.zero:
-            constraints = in_cones(to_primal_cone(form.cones) @ z, replace(form.cones, zero=0))
+            constraints = in_cones(stress * to_primal_cone(form.cones) @ z, replace(form.cones, zero=0))
     if form.P is not None and len(curved := np.flatnonzero(form.P.diagonal())):
         x, P = cp.Variable(len(curved)), form.P[:, curved]
         value, gradient = value - cp.quad_form(x, P[curved], assume_PSD=True) / 2, gradient + P @ x
-    return value, [*constraints, gradient == 0]
+    return value, [*constraints, stress * gradient == 0]
 
 
 def to_primal_cone(cones: Cones) -> sp.csr_array:
