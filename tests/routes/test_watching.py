@@ -81,3 +81,11 @@ def test_the_start_changes_no_answer(model, start):
 def test_unusable_starts_and_limits_are_named(model, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         model.solve(**options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bound_from_far_away_allows_for_its_rounding(seed):
+    table = np.random.default_rng(seed).normal(size=(50, 4)) + 1e4
+    model = ca.Model(table[:, 1:], table[:, 0], "gaussian", ca.Unconstrained(), intercept=True)
+    fit = model.solve(start=[90, 90, 90])
+    assert fit.history[0].bound <= fit.objective

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
+from scipy.sparse import csc_array
 
 from cvxagg.solvers.barriers import Barrier
 from cvxagg.solvers.cones import ConeProgram, Cones, compile_problem, in_cones
@@ -60,7 +61,8 @@ def differences(function, z, step=1e-4):
 def test_the_factors_invert_the_hessian(cones, formula, inside, outside):
     z = np.array(inside, dtype=float)
     axes = Barrier(cones).at(z)
-    L, hessian = axes.L.toarray(), differences(lambda at: differences(formula, at), z)
+    L = csc_array((axes.values, axes.columns, np.append(0, np.cumsum(axes.lengths)))).toarray()
+    hessian = differences(lambda at: differences(formula, at), z)
     assert_allclose(L @ L.T @ hessian, np.eye(len(z)), atol=1e-5)
     assert_allclose(axes.e, -differences(formula, z) @ L, atol=1e-6)
 
