@@ -10,14 +10,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from cvxagg.estimators.boosting_fits import Booster, Sample, cross_validate_radius, distinct
+from cvxagg.estimators.boosting_fits import Booster, Sample, distinct, held_out_deviances
 from cvxagg.estimators.columns import validated
 from cvxagg.estimators.folds import make_folds
 from cvxagg.estimators.machines_base import Ensemble
+from cvxagg.folds import Folds, copies, group_codes
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, as_sample_weight, listed, refuse_misaligned
 from cvxagg.losses import Exponential, Hinge, Logistic
-from cvxagg.model.choice import Curve
+from cvxagg.model.choice import Curve, HeldOut
 from cvxagg.model.path import checked_values
 from cvxagg.rows.stumps import vote
 from cvxagg.tables import Table
@@ -31,6 +32,10 @@ class BoostingClassifier(ClassifierMixin, Ensemble):
 
     By default the classifiers are all the decision stumps of X. They are generated as they are needed, and
     the gap covers every one. It takes two classes; for more, wrap it in ``OneVsRestClassifier``.
+
+    With the logistic loss this is the problem of LogitBoost (Friedman, Hastie and Tibshirani, 2000; section
+    5.2 of Rigollet): the Bernoulli likelihood over combinations of base classifiers, here solved to its
+    optimum over a ball and not stage by stage.
 
     Parameters
     ----------
@@ -110,7 +115,7 @@ class BoostingClassifier(ClassifierMixin, Ensemble):
             table, weight, groups = _votes(training.predictions), training.sample_weight, training.groups
             if not isinstance(self.cv, int | str | None):  # The user's splits number the rows of X.
                 splits = [
-                    [np.isin(training.rows, rows) for rows in pair]
+                    [np.flatnonzero(np.isin(training.rows, rows)) for rows in pair]
                     for pair in self._splits(X, y, given["groups"])
                 ]
             y = training.y
@@ -122,11 +127,10 @@ class BoostingClassifier(ClassifierMixin, Ensemble):
         self.curve_: Curve | None = None
         self.radius_ = 1.0 if radii is None else float(radii[0])
         if radii is None or len(radii) > 1:
-            shares: Any = [
-                [np.bincount(place[rows], weight[rows], len(sample.y)) for rows in pair]
-                for pair in splits or self._splits(table, y, groups)
-            ]
-            self._choose_radius([(sample.reweighted(a), sample.reweighted(b)) for a, b in shares], radii)
+            self.curve_ = self._curve(
+                sample, place, weight, splits or self._splits(table, y, groups), groups, radii
+            )
+            self.radius_ = self.curve_.best
         booster = self._booster(sample.reweighted(sample.weight))
         found = booster.fit(self.radius_, self.tol)
         fit = found.point
@@ -194,14 +198,31 @@ class BoostingClassifier(ClassifierMixin, Ensemble):
     def _booster(self, sample: Sample) -> Booster:
         return Booster(sample, _LOSSES[self.loss](), self.gamma, bool(self.fit_intercept))
 
-    def _choose_radius(self, pairs: list[tuple[Sample, Sample]], radii: Array | None) -> None:
-        folds = [
-            (self._booster(train), test) for train, test in pairs if len(test.y) and len(set(train.y)) > 1
-        ]
+    def _curve(
+        self,
+        sample: Sample,
+        place: np.ndarray,
+        weight: Array,
+        splits: Folds,
+        groups: Any,
+        radii: Array | None,
+    ) -> Curve:
+        """Cross-validate the radius. `place` says which of the sample's distinct rows each row is."""
+        folds, pairs = [], []
+        for train, test in splits:
+            training = sample.reweighted(np.bincount(place[train], weight[train], len(sample.y)))
+            if len(test := test[weight[test] > 0]) and len(set(training.y)) > 1:
+                held_out = Sample(sample.X[place[test]], sample.y[place[test]], weight[test], sample.stumps)
+                folds.append((train, test))
+                pairs.append((self._booster(training), held_out))
         if not folds:
             raise ValueError("no fold has both classes to train on, so the radius cannot be chosen: pass one")
-        self.curve_ = cross_validate_radius(folds, radii, self.n_jobs)
-        self.radius_ = self.curve_.best
+        values, deviances = held_out_deviances(pairs, radii, self.n_jobs)
+        clusters = (
+            copies(sample.X[place], sample.y[place]) if groups is None else group_codes(groups, len(place))
+        )
+        scored = HeldOut.of(deviances, folds, (len(values), len(place)), weight, clusters)
+        return Curve("radius", values, scored.mean, scored.error())
 
 
 def _votes(predictions: Array) -> Array:

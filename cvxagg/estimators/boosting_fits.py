@@ -1,6 +1,6 @@
 """The numerical side of boosting: fits over growing balls, and the radius that predicts best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array
 from cvxagg.losses import Loss
-from cvxagg.model.choice import Curve, HeldOut
 from cvxagg.progress import track
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.continuation import Continuation
@@ -29,7 +28,7 @@ _FOLD_TOL = 1e-3  # Held-out losses are far noisier than this, or than the ten t
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct rows with positive weights. X holds features if `stumps`, and otherwise votes."""
+    """Rows with positive weights. X holds features if `stumps`, and otherwise votes."""
 
     X: Array
     y: Array
@@ -94,26 +93,23 @@ class Booster:
         return self, self.program.loss.deviance(theta + fit.intercept, test.y)
 
 
-def cross_validate_radius(folds: Sequence[tuple[Booster, Sample]], radii: Array | None, n_jobs: Any) -> Curve:
-    """Take all the folds through the radii together. The default radii stop once they no longer help."""
-    values = _RADII if radii is None else radii
-    by_row = list(track(_deviances(folds, values, n_jobs, radii is None), "Choosing the radius"))
-    held_out = HeldOut(np.array(by_row), np.concatenate([test.weight for _, test in folds]))
-    return Curve("radius", values[: len(by_row)], held_out.mean, held_out.error())
+def held_out_deviances(
+    folds: Sequence[tuple[Booster, Sample]], radii: Array | None, n_jobs: Any
+) -> tuple[Array, list[Array]]:
+    """The radii that were tried, and for each fold the deviance of its test rows at each.
 
-
-def _deviances(
-    folds: Sequence[tuple[Booster, Sample]], radii: Array, n_jobs: Any, stop_early: bool
-) -> Iterator[Array]:
-    boosters, tests = zip(*folds, strict=True)
-    weight, best, idle = np.concatenate([test.weight for test in tests]), np.inf, 0
+    All the folds go through the radii together. The default radii stop once they no longer help.
+    """
+    values, (boosters, tests) = _RADII if radii is None else radii, zip(*folds, strict=True)
+    weight, best, idle, found = np.concatenate([test.weight for test in tests]), np.inf, 0, []
     with Parallel(n_jobs) as parallel:
-        for radius in radii.tolist():
+        for radius in track(values.tolist(), "Choosing the radius"):
             jobs = (delayed(b.held_out)(radius, test) for b, test in zip(boosters, tests, strict=True))
             boosters, parts = zip(*parallel(jobs), strict=True)
-            yield (deviances := np.concatenate(parts))
-            mean = np.average(deviances, weights=weight)
+            found.append(parts)
+            mean = np.average(np.concatenate(parts), weights=weight)
             # On separable rows the held-out loss falls for ever, so tiny gains count as none.
             best, idle = min(best, mean), 0 if mean < best - 1e-3 * boosters[0].program.null else idle + 1
-            if stop_early and idle >= _PATIENCE:
-                return
+            if radii is None and idle >= _PATIENCE:
+                break
+    return values[: len(found)], [np.array(fold) for fold in zip(*found, strict=True)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 
 from cvxagg.errors import InfeasibleError
-from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order, make_folds
+from cvxagg.folds import Folds, Rows, copies, cut, group_codes, in_time_order, make_folds
 from cvxagg.held_out import standard_errors
 from cvxagg.inputs import Array
 from cvxagg.losses import Bernoulli
@@ -169,6 +169,25 @@ class HeldOut:
     groups: Rows | None = None
     ordered: bool = False
 
+    @classmethod
+    def of(
+        cls,
+        results: Iterable[Array],
+        folds: Folds,
+        shape: tuple[int, int],
+        weight: Array | None,
+        groups: Rows | None,
+    ) -> HeldOut:
+        """From each fold's deviances on its held-out rows. A row that is held out twice gets the mean."""
+        by_row, times = np.zeros(shape), np.zeros(shape[1])
+        for deviances, (_, test) in zip(results, folds, strict=True):
+            times[test] += 1
+            for total, own in zip(by_row, deviances, strict=True):
+                total[test] += own
+        if (times != 1).any():
+            by_row = by_row[:, times > 0] / times[times > 0]
+        return cls(by_row, cut(weight, times > 0), cut(groups, times > 0), in_time_order(folds))
+
     @property
     def mean(self) -> Array:
         return (
@@ -224,14 +243,7 @@ def _cross_validate(
     folds = make_folds(cv, y, groups=clusters, weight=weight, **given)
     jobs = (delayed(_fold)(model, variants, values, train, test, options) for train, test in folds)
     results = track(Parallel(n_jobs, return_as="generator")(jobs), "Cross-validating", len(folds))
-    by_row, times = np.zeros((len(values), n)), np.zeros(n)
-    for deviances, (_, test) in zip(results, folds, strict=True):
-        times[test] += 1
-        for total, own in zip(by_row, deviances, strict=True):
-            total[test] += own
-    if (times != 1).any():  # A row that is held out twice gets the mean.
-        by_row = by_row[:, times > 0] / times[times > 0]
-    return HeldOut(by_row, cut(weight, times > 0), cut(clusters, times > 0), in_time_order(folds))
+    return HeldOut.of(results, folds, (len(values), n), weight, clusters)
 
 
 def _fold(

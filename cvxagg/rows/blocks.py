@@ -127,6 +127,10 @@ class Rows:
         """Fᵀ·values, for a ready block."""
         return values @ self.F if self.F.ndim == 2 else np.tensordot(values, self.F, 2)
 
+    def own_gram(self, weight: Array) -> Array | None:
+        """The weighted Gram matrix of [1, F], if these rows have a shortcut to it."""
+        return None
+
     def theta(self, w: Array, intercept: float) -> Array:
         theta = self.times(w)
         if intercept:

@@ -74,7 +74,7 @@ def _expand(loss: Any, w: Array, intercept: float, order: Order, guess: Guess | 
     curvature, matrix = float(root.sum()), None
     if not curvature < np.inf:
         return Sums(np.inf)
-    if order > Order.GRADIENT:
+    if order > Order.GRADIENT and (order > Order.GRAM or (matrix := block.own_gram(root)) is None):
         F = block.F
         if loss.vector:  # diag(p) − ppᵀ weighs each class's distance from the mean over classes.
             F = (F - np.einsum("ik,ikj->ij", second, F)[:, None]).reshape(-1, len(w))

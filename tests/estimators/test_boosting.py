@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -73,6 +74,43 @@ def test_the_curve_is_the_held_out_deviance():
     for radius, deviance in zip(curve.values, curve.deviance, strict=True):
         p = cross_val_predict(ca.BoostingClassifier(radius=radius), X, y, cv=KFold(3), method="predict_proba")
         assert deviance == pytest.approx(-2 * np.log(p[np.arange(150), y]).mean(), rel=5e-3)
+
+
+def test_the_radius_search_weighs_the_rows_in_training_and_in_scoring():
+    X, y = table(150)
+    weight = np.where(y == 1, 6.0, 1.0) * (np.arange(150) % 7 > 0)
+    curve = ca.BoostingClassifier(radius=[0.5, 2], cv=KFold(3)).fit(X, y, weight).curve_
+    options = {"cv": KFold(3), "method": "predict_proba", "params": {"sample_weight": weight}}
+    for radius, deviance in zip(curve.values, curve.deviance, strict=True):
+        p = cross_val_predict(ca.BoostingClassifier(radius=radius), X, y, **options)[np.arange(150), y]
+        assert deviance == pytest.approx(np.average(-2 * np.log(p), weights=weight), rel=1e-2)
+
+
+def test_histograms_give_the_products_of_the_stumps_themselves():
+    rng = np.random.default_rng(0)
+    X, v, weight = rng.normal(size=(3000, 2)).round(2), rng.normal(size=3000), rng.random(3000)
+    stumps = Stumps(X)
+    chosen = np.sort(rng.choice(stumps.shape[1], 200, replace=False))
+    rows = StumpRows(stumps, v).columns(chosen)
+    F = np.where(X[:, stumps.features[chosen]] > stumps.thresholds[chosen], 1.0, -1.0)
+    np.testing.assert_allclose(rows.times(v[:200]), F @ v[:200], atol=1e-10)
+    np.testing.assert_allclose(rows.transpose_times(v), v @ F, atol=1e-10)
+    F = np.column_stack([np.ones(3000), F])
+    np.testing.assert_allclose(rows.own_gram(weight), F.T * weight @ F, atol=1e-9)
+
+
+def test_histograms_change_no_fit_and_save_memory(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 2))
+    y, found, peaks = X.sum(axis=1) + rng.normal(size=6000) > 0, [], []
+    for call in 0, np.inf:
+        monkeypatch.setattr("cvxagg.rows.stumps._CALL", call)
+        tracemalloc.start()
+        found.append(ca.BoostingClassifier(radius=5).fit(X, y).objective_)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert found[0] == pytest.approx(found[1], abs=1e-6)
+    assert peaks[0] < 0.7 * peaks[1]
 
 
 @pytest.mark.parametrize("gamma", [1, 1.5, np.inf])
