@@ -72,6 +72,10 @@ class Context:
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self.names,)  # A stored set keeps no rows.
 
+    @property
+    def was_read(self) -> bool:
+        return self.table is not None and self.table.was_read
+
     def positions(self, keys: Any, what: str) -> np.ndarray:
         """The numbers of the columns that are given by name or by number."""
         names = self.names or ()

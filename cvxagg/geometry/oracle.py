@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -123,6 +123,13 @@ class Oracular(Structure):
     project: Oracle | None
     penalty: Terms = field(default_factory=Terms)
     _normal: tuple[Array, Array] | None = None  # A direction, and a point that lies furthest in it.
+
+    def with_penalty(self, stated: Description | None) -> Oracular:
+        """`stated` is what was recognised of a penalty, and of any constraints that came with it."""
+        limited = stated is None or stated.limits or np.isfinite([stated.lower, stated.upper]).any()
+        if stated is None or limited or stated.penalty.kinds() & {"lasso", "norms"}:
+            raise ValueError("with an OracleSet, the penalty must be linear, a ridge or a quad_form of w")
+        return replace(self, penalty=stated.penalty)
 
     def validate(self) -> None:
         """Refuse answers that contradict one another. The rest must be taken on trust."""

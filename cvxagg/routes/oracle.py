@@ -9,7 +9,7 @@ import numpy as np
 from cvxagg.geometry.oracle import Oracular
 from cvxagg.geometry.sets import Simplex
 from cvxagg.routes import settings
-from cvxagg.routes.certificate import Solution, certify
+from cvxagg.routes.certificate import Solution, certify, given_dual
 from cvxagg.routes.newton import Newton
 from cvxagg.routes.nonsmooth import solve_kinked
 from cvxagg.routes.outcome import Status, Trace
@@ -60,9 +60,9 @@ def _by_atoms(program: Program, structure: Oracular, tol: float, trace: Trace) -
         trace.add("columns", f"a mixture of {len(atoms):,} of the set's points", point)
         if (dual := solution.certificate.dual) is None:
             return replace(solution, point=point, gradient=np.full(structure.size, np.nan))
-        slopes = dual.slopes(part, solution.point)
-        gradient, terms = rows.transpose_times(slopes), program.scales * np.abs(slopes).sum()
-        dual = replace(dual, gradient=gradient / program.total, terms=terms / program.total, multipliers=None)
+        dual = given_dual(
+            program, point, dual.slopes(part, solution.point) / rows.weigh(np.ones(len(rows.y))), None
+        )
         solution = Solution(
             point, certify(program, point, [dual], tol), dual.gradient, "CLARABEL", route="conic"
         )
@@ -70,5 +70,5 @@ def _by_atoms(program: Program, structure: Oracular, tol: float, trace: Trace) -
             return solution
         if trace.interruption():
             return solution.failed(Status.USER_LIMIT, trace.interruption())
-        atoms = np.vstack([atoms, structure.furthest(-gradient, point.w)])
+        atoms = np.vstack([atoms, structure.furthest(-dual.gradient, point.w)])
     return solution.failed(Status.STEP_LIMIT, "the oracle still gave better points in the last round")

@@ -3,47 +3,30 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from cvxagg.errors import InfeasibleError
-from cvxagg.geometry.base import ConvexSet, FreeTail, Projectable, Supported, checked, is_integer, on_first
+from cvxagg.geometry.base import ConvexSet, FreeTail, Projectable, Supported, on_first
 from cvxagg.geometry.context import Context
 from cvxagg.geometry.extremes import maximisers, rays
 from cvxagg.geometry.leaks import refuse_leak
 from cvxagg.geometry.oracle import OracleSet, Oracular, oracles
 from cvxagg.geometry.polyhedral import Polyhedral
-from cvxagg.geometry.recognise import Description, UnstructuredError, many_rows, read_terms
+from cvxagg.geometry.recognise import Description, UnstructuredError, read_terms
 from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.routes import settings
 from cvxagg.routes.questions import Compiled
+from cvxagg.routes.symbols import Penalty, Symbols
 from cvxagg.solvers.backends import Answer
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem
 
-Penalty = Callable[..., Any]
 _BATCHED = 50  # Weights. With more, a set's own formula for one direction beats sorting many at once.
-_LARGEST_POWER = 30  # A p-norm with a larger p can underflow where cvxpy evaluates it.
-
-
-@dataclass(frozen=True)
-class Symbols:
-    """The set and the penalty in cvxpy. The constraints in `lazy` are also given as rows of Aw ≤ b.
-
-    The constraints include any that come with the penalty.
-    """
-
-    w: cp.Variable
-    constraints: list[cp.Constraint]
-    penalty: Any
-    lazy: list[tuple[Array, Array]]
-    eager: list[cp.Constraint]
 
 
 class Region:
@@ -76,52 +59,22 @@ class Region:
     @property
     def reads_data(self) -> bool:
         """Whether the set or the penalty was built on the rows, and so holds for no others."""
-        return self.context.table is not None and self.context.table.was_read
+        return self.context.was_read
 
     def in_cvxpy(self, w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
         """The constraints on w and the penalty, both checked."""
-        return self._checked(self.constraint(w), w)
-
-    def _checked(self, constraints: list[Any], w: cp.Variable) -> tuple[list[cp.Constraint], Any]:
-        """With the penalty, whose function may return constraints on its own variables beside its value."""
-        from cvxagg.geometry import own_code
-
-        if self.penalty is not None and not callable(self.penalty):
-            raise ValueError("penalty must be a function of w, such as lambda w: 0.1 * cp.norm1(w)")
-        stated = [] if self.penalty is None else own_code.call(self.penalty, w, self.context)
-        stated, count = own_code.with_distinct_ids([*constraints, *stated], w), len(constraints)
-        constraints, own = checked(stated[:count]), stated[count:]
-        if self.penalty is None:
-            return constraints, 0
-        values = [item for item in own if not isinstance(item, cp.Constraint)]
-        if len(values) != 1 or values[0] is None:
-            raise ValueError("a penalty must return one convex scalar, which constraints may follow")
-        penalty = cp.Expression.cast_to_const(values[0])
-        if not penalty.is_scalar() or not penalty.is_convex() or any(map(is_integer, penalty.variables())):
-            raise ValueError(f"the penalty {str(penalty)[:200]} is not a convex scalar by the DCP rules")
-        if any(parameter.value is None for parameter in penalty.parameters()):
-            raise ValueError(f"the penalty {str(penalty)[:200]} has a parameter with no value")
-        joined = {
-            v.id for item in [*constraints, *own] if isinstance(item, cp.Constraint) for v in item.variables()
-        }
-        if (
-            (used := {v.id for v in penalty.variables()})
-            and used.isdisjoint({w.id, *joined})
-            and not self.reads_data
-        ):
-            raise ValueError("the penalty does not use the function's argument: it is on another variable")
-        own = checked([item for item in own if isinstance(item, cp.Constraint)], "penalty")
-        return constraints + own, cp.sum(penalty) if penalty.shape else penalty
+        symbols = Symbols.of(w, self.constraint(w), self.penalty, self.context)
+        return symbols.constraints, symbols.penalty
 
     @cached_property
     def symbols(self) -> Symbols:
         with CVXPY_LOCK:
-            w = cp.Variable(self.size, name="w")
-            constraints, penalty = self.in_cvxpy(w)
-            least = max(settings.FEWEST_LAZY_ROWS, settings.LAZY_ROWS_PER_WEIGHT * self.size)
-            rows = [many_rows(item, w) if item.size >= least else [] for item in constraints]
-        eager = [item for item, found in zip(constraints, rows, strict=True) if not found]
-        return Symbols(w, constraints, penalty, [block for found in rows for block in found], eager)
+            return Symbols(w := cp.Variable(self.size, name="w"), *self.in_cvxpy(w))
+
+    @cached_property
+    def _penalty_alone(self) -> Symbols:
+        with CVXPY_LOCK:
+            return Symbols.of(cp.Variable(self.size, name="w"), [], self.penalty, self.context)
 
     @cached_property
     def oracle(self) -> Oracular | None:
@@ -147,22 +100,15 @@ class Region:
         described = all(part._describe(description) for part in self.constraint.parts()) or self.oracle
         if described and self.penalty is None:
             return description
-        with CVXPY_LOCK:
-            if described:
-                w = cp.Variable(self.size, name="w")
-                constraints, penalty = self._checked([], w)
-            elif self.symbols.lazy:
-                return None
-            else:
-                description, symbols = Description.free(self.size), self.symbols
-                w, constraints, penalty = symbols.w, symbols.constraints, symbols.penalty
-        if self.penalty is not None and _is_implicit(penalty, w):
+        description = description if described else Description.free(self.size)
+        symbols = self._penalty_alone if described else self.symbols
+        if symbols.lazy or symbols.implicit:
             return None
         try:
-            for item in constraints:
-                description.read_constraint(item, w)
+            for item in symbols.constraints:
+                description.read_constraint(item, symbols.w)
             if self.penalty is not None:
-                description.penalty = read_terms(penalty, w)
+                description.penalty = read_terms(symbols.penalty, symbols.w)
         except UnstructuredError:
             return None
         return description
@@ -171,15 +117,7 @@ class Region:
     def structure(self) -> Structure | None:
         """The formulas that the set and the penalty have together, if any, apart from `quadratic`."""
         if self.oracle is not None:
-            found = self._description
-            if (
-                not found
-                or found.limits
-                or found.penalty.kinds() & {"lasso", "norms"}
-                or np.isfinite([found.lower, found.upper]).any()
-            ):
-                raise ValueError("with an OracleSet, the penalty must be linear, a ridge or a quad_form of w")
-            return replace(self.oracle, penalty=found.penalty)
+            return self.oracle.with_penalty(self._description)
         with suppress(UnstructuredError), np.errstate(all="ignore"):
             structure = self._description.structure() if self._description else None
             if structure and structure.is_empty():
@@ -204,12 +142,10 @@ class Region:
                 Region(part, None, self.size).compiled.refuse_false_closed_forms()
 
     def refuse_leak(self, F: Any, y: Array, fewest: int) -> None:
-        """Refuse constants with at least `fewest` rows, which include those of y or F."""
-        if (self.penalty is not None and self.oracle is None) or "symbols" in vars(self):
-            from cvxagg.geometry.own_code import nodes
-
-            parts = nodes([*self.symbols.constraints, self.symbols.penalty])
-            refuse_leak((c.value for c in parts if isinstance(c, cp.Constant | cp.Parameter)), F, y, fewest)
+        """After `validate`: refuse constants of at least `fewest` rows that include those of y or F."""
+        built = [vars(self)[name] for name in ("symbols", "_penalty_alone") if name in vars(self)]
+        leaves = (node for symbols in built[:1] for node in symbols.nodes())
+        refuse_leak((c.value for c in leaves if isinstance(c, cp.Constant | cp.Parameter)), F, y, fewest)
 
     @cached_property
     def lifted(self) -> Region | None:
@@ -217,8 +153,7 @@ class Region:
         table = self.context.table
         if table is None or not (table.has_intercept and table.was_read) or self.restricted:
             return None
-        parts = [*self.symbols.constraints, cp.Expression.cast_to_const(self.symbols.penalty)]
-        if not any(variable is table.intercept for part in parts for variable in part.variables()):
+        if not any(node is table.intercept for node in self.symbols.nodes()):
             return None
         shape = FreeTail(self.constraint, self.size)._bound(Context(self.context.names, table.with_ones()))
         return Region(shape, self.penalty and partial(on_first, self.size, self.penalty), self.size + 1)
@@ -259,19 +194,7 @@ class Region:
     @cached_property
     def implicit_penalty(self) -> bool:
         """Whether the penalty is a minimum over variables of its own, or else has to be left to a solver."""
-        stated = self.penalty is not None and self.structure is None
-        return stated and _is_implicit(self.symbols.penalty, self.symbols.w)
-
-    @cached_property
-    def _penalty_form(self) -> Compiled:
-        """The penalty, with the constraints that limit its variables, whether directly or through others."""
-        w, penalty, rest = self.symbols.w, self.symbols.penalty, self.symbols.eager
-        tied, kept = {v.id for v in penalty.variables()} - {w.id}, list[Any]()
-        while new := [item for item in rest if not tied.isdisjoint(v.id for v in item.variables())]:
-            kept, rest = kept + new, [item for item in rest if not any(item is other for other in new)]
-            tied |= {v.id for item in new for v in item.variables()} - {w.id}
-        form = compile_problem(cp.Problem(cp.Minimize(penalty), kept), [w])
-        return Compiled(self.constraint, form, self.size)
+        return self.penalty is not None and self.structure is None and self.symbols.implicit
 
     def penalty_at(self, w: Array) -> float:
         """π(w), which is infinite outside the penalty's domain."""
@@ -281,7 +204,7 @@ class Region:
             tied = 0.0 if self.quadratic is None else np.vecdot(w @ self.quadratic, w) / 2
             return self.structure.value(w) + tied
         if self.implicit_penalty:
-            return self._penalty_form.least_at(w)
+            return Compiled(self.constraint, self.symbols.penalty_form, self.size).least_at(w)
         with CVXPY_LOCK, np.errstate(all="ignore"):
             self.symbols.w.value = w
             value = float(self.symbols.penalty.value)
@@ -353,17 +276,6 @@ class Region:
     def violation(self, w: Array) -> float:
         """The largest change in a weight on the way to the nearest point of the set."""
         return float(np.abs(self.nearest(w) - w).max())
-
-
-def _is_implicit(penalty: cp.Expression, w: cp.Variable) -> bool:
-    from cvxagg.geometry.own_code import nodes
-
-    return any(
-        (isinstance(node, cp.Variable) and node is not w)
-        or (isinstance(node, cp.Pnorm) and node.p > _LARGEST_POWER)
-        or type(node).__module__.startswith("cvxpy.transforms")
-        for node in nodes([penalty])
-    )
 
 
 class Restriction(Region):

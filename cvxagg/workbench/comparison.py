@@ -78,6 +78,7 @@ def compare(
     sets: Mapping[str, SetLike] | Sequence[SetLike],
     *,
     cv: Any = 5,
+    groups: Any = None,
     delta: float | None = None,
     bound_options: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
@@ -92,6 +93,8 @@ def compare(
         As for `aggregate`.
     sets : list of sets, or dict from name to set
     cv : int, scikit-learn splitter, or list of (training rows, held-out rows)
+    groups : array of shape (n,), optional
+        Rows of a group stay in one fold.
     delta : float, optional
         As for `theory.bound`.
     bound_options : dict, optional
@@ -120,7 +123,9 @@ def compare(
         except (InfeasibleError, NoOptimumError) as error:
             fits.append(None)
             notes.append(f"{name}: {error}")
-    held_out = held_out_deviance(model, [(shape, model.penalty) for shape in shapes], cv, n_jobs, seed)
+    held_out = held_out_deviance(
+        model, [(shape, model.penalty) for shape in shapes], cv, n_jobs, seed, groups
+    )
     if not np.isfinite(held_out.mean).any():
         raise ValueError("; ".join(["no set has a finite deviance on every held-out row", *notes]))
     extras = [

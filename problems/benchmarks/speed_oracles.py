@@ -1,6 +1,6 @@
 """Oracle sets, against the loops that one would write for them. Everyone stops at the same Frank–Wolfe gap.
 
-Run this module for the table in docs/sets.md.
+With no arguments it rewrites the table in docs/sets.md. Words such as `Birkhoff 500` pick some jobs.
 """
 
 import sys
@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression, linear_sum_assignment
 
 import cvxagg as ca
+from problems.benchmarks.common import publish, ratio, seconds
 
 SIDE = 45
 SIZE = SIDE**2
@@ -104,15 +105,9 @@ def race(name, argmax, project, n, shared, tol):
         finished = loop(F, y, argmax, tol * y.var() / 2, middle + min(PATIENCE * ours, 3 * ours + 1))
         theirs = min(theirs, time.process_time() - middle)
     over, columns = "" if finished else "over ", "correlated" if shared else "independent"
-    cells = [
-        name,
-        f"{n:,} {columns}",
-        f"{tol:g}",
-        f"{ours:.3f}",
-        f"{over}{theirs:.3f}",
-        f"{over}{theirs / ours:.1f}",
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    times = seconds(ours), over + seconds(theirs), over + ratio(theirs / ours)
+    print(*(row := [name, f"{n:,}, {columns}", f"{tol:g}", *times]), sep=" | ", flush=True)
+    return row
 
 
 JOBS = [
@@ -125,9 +120,13 @@ JOBS = [
     *(("Birkhoff, argmax", best_matching, None, n, 0, tol) for n in (500, 4000) for tol in (1e-4, 1e-8)),
 ]
 
+
+def main():
+    race(*JOBS[0])  # Imports are not timed.
+    rows = [race(*job) for job in JOBS if all(word in f"{job[0]} {job[3]}" for word in sys.argv[1:])]
+    if not sys.argv[1:]:
+        publish("oracles", ["set and oracle", "rows, columns", "gap", "cvxagg", "the loop", "speed-up"], rows)
+
+
 if __name__ == "__main__":
-    print("| set | rows | gap | cvxagg, s | the loop, s | speed-up |\n|---|---|---|---|---|---|")
-    ca.aggregate(np.eye(2), [1, 0], constraint=ca.OracleSet(np.sign))  # Imports are not timed.
-    for job in JOBS:
-        if all(word in f"{job[0]} {job[3]} {job[5]}" for word in sys.argv[1:]):
-            race(*job)
+    main()

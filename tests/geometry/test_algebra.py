@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from cvxpy.transforms.partial_optimize import partial_optimize
 from numpy.testing import assert_allclose
 from scipy.stats import wasserstein_distance
 
@@ -135,6 +136,26 @@ def test_a_penalty_is_minimised_over_its_own_variables(penalty, family, size):
     assert len(problem.variables()) > 1 and fit.proof
     assert fit.objective == pytest.approx(problem.solve("CLARABEL"), rel=1e-6)
     assert model.objective(fit.weights) == pytest.approx(fit.objective, rel=1e-7)
+
+
+def test_other_ways_to_give_a_penalty_variables():
+    v, right = (
+        cp.Variable(7),
+        ca.aggregate(F, y, "gaussian", ca.Unconstrained(), penalty=lambda w: cp.norm1(w) / 9),
+    )
+    for shape, penalty in (
+        (lambda w: cp.abs(w) <= v, lambda w: cp.sum(v) / 9),
+        (ca.Unconstrained(), lambda w: cp.sum(v) / 9 + cp.transforms.indicator([cp.abs(w) <= v])),
+        (
+            ca.Unconstrained(),
+            lambda w: partial_optimize(cp.Problem(cp.Minimize(cp.sum(v) / 9), [cp.abs(w) <= v]), [v]),
+        ),
+    ):
+        assert_allclose(
+            ca.aggregate(F, y, "gaussian", shape, penalty=penalty).weights, right.weights, atol=1e-7
+        )
+    with pytest.raises(ValueError, match="another variable"):
+        ca.Model(F, y, penalty=lambda w: cp.norm1(v))
 
 
 def test_a_penalty_with_variables_has_the_value_of_its_closed_form():

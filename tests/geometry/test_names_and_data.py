@@ -166,6 +166,17 @@ def test_every_kind_of_fold_refuses_a_set_that_holds_all_the_rows(leaky):
             fold()
 
 
+def test_a_path_with_a_fast_method_rebuilds_or_refuses_too():
+    def curve(penalty):
+        model = ca.Model(F, y, constraint=ca.Ball(), penalty=penalty)
+        return ca.cross_validate_path(model, [0.2, 0.4, 0.6], cv=[(np.arange(80), np.arange(80, 120))])
+
+    found = curve(lambda w, data: data.y @ data.theta / 400)
+    assert_allclose(found.deviance, curve(lambda w: y[:80] @ F[:80] / 400 @ w).deviance)
+    with pytest.raises(ValueError, match="itself"):
+        curve(lambda w: y @ (F @ w) / 400)
+
+
 def test_estimators_find_y_when_their_dictionary_is_another():
     leaky, labels = (lambda w: cp.norm2(y - cp.sum(w)) <= 99), 1.0 * (y > 1)
     stack = ca.StackRegressor([("a", LinearRegression()), ("b", Ridge())], constraint=leaky, cv=2)
