@@ -15,6 +15,11 @@ from .estimators.mixcobra_consensus import CobraClassifier as CobraClassifier
 from .estimators.mixcobra_consensus import CobraRegressor as CobraRegressor
 from .estimators.stacking import StackClassifier as StackClassifier
 from .estimators.stacking import StackRegressor as StackRegressor
+from .forecast.groups import GroupFit as GroupFit
+from .forecast.groups import aggregate_by_group as aggregate_by_group
+from .forecast.quantiles import QuantileFit as QuantileFit
+from .forecast.run import Run as Run
+from .forecast.run import online as online
 from .geometry import Ball as Ball
 from .geometry import Box as Box
 from .geometry import ConvexSet as ConvexSet

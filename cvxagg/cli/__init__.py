@@ -14,6 +14,7 @@ _COMMANDS = {
     "demo": "cvxagg.cli.demo",
     "compare": "cvxagg.cli.compare",
     "fit": "cvxagg.cli.fit",
+    "online": "cvxagg.cli.online",
     "predict": "cvxagg.cli.predict",
     "mixcobra": "cvxagg.cli.mixcobra",
 }

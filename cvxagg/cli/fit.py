@@ -20,18 +20,16 @@ _MOST_CELLS, _MOST_COLUMNS, _FEWEST_ROWS = 500_000, 100, 20
 @click.command("fit")
 @options.files
 @options.roles
-@click.option(
-    "--scale",
-    type=click.Choice(["link", "mean"], case_sensitive=False),
-    help="What the columns hold: log-odds, log-means and the like, or probabilities and means.",
-)
+@options.blending
 @click.option(
     "--pool",
     type=click.Choice(["link", "linear"], case_sensitive=False),
     help="Mix log-odds and log-means, or the probabilities and means themselves.  [default: link]",
 )
 @click.option("--floor", type=float, help="The share of the way to the mean that an exact 0 or 1 is moved.")
-@click.option("--intercept", is_flag=True, help="Also fit a constant, outside the set.")
+@click.option(
+    "--by", metavar="NAME", help="Give each value of this column weights of its own, as far as they help."
+)
 @click.option(
     "--cv",
     type=click.IntRange(0),
@@ -50,6 +48,7 @@ def command(
     files: tuple[Path, ...],
     roles: options.Roles,
     reading: options.Reading,
+    by: str | None,
     cv: int | None,
     ordered: bool,
     test: tuple[Path, ...],
@@ -65,6 +64,8 @@ def command(
     """
     if test and (cv or ordered):
         raise ValueError("--test scores other rows, and --cv and --ordered score these: choose one")
+    if by and (test or roles.groups or cv == 0):
+        raise ValueError("--by needs folds of these rows, so it cannot take --test, --groups or --cv 0")
 
     # The process lives for about a second, of which a tenth would go on OpenBLAS's idle threads spinning
     # while the reader needs the cores, and on a last garbage collection over every imported module.
@@ -81,31 +82,35 @@ def command(
 
     output.check_outputs([save, plot], [*files, *test, *set_files(roles.sets)])
     with options.working("Fitting"), in_options():
-        problem = read_problem(files, roles, reading, **settings)
-        rows, notes = problem.rows, list(problem.notes)
+        problem = read_problem(files, roles, reading, [by], **settings)
+        rows, notes, report = problem.rows, list(problem.notes), None
+        given = {"family": problem.family, "constraint": problem.constraint, **rows.extra, **problem.settings}
         with rows.sheet.naming_lines():
-            fit = cvxagg.aggregate(
-                rows.F, rows.y, problem.family, problem.constraint, **rows.extra, **problem.settings
+            grouped = by and cvxagg.aggregate_by_group(
+                rows.F, rows.y, _groups(rows, by), cv=_folds(cv, ordered), **given
             )
-        report = (
-            _tested(fit, problem, test, notes) if test else _cross_validated(fit, problem, cv, ordered, notes)
-        )
+            fit: Any = grouped.pooled if grouped else cvxagg.aggregate(rows.F, rows.y, **given)
+        if test:
+            report = _tested(fit, problem, test, notes)
+        elif not grouped:
+            report = _cross_validated(fit, problem, cv, ordered, notes)
     if save:
         rule = replace(fit, classes=tuple(problem.dictionary.labels)) if fit.family.vector else fit
-        models.write(saved(rule, problem.dictionary, reading, roles.target, roles.offset), save)
+        rule = replace(grouped, pooled=rule) if grouped else rule
+        models.write(saved(rule, problem.dictionary, reading, roles.target, roles.offset, by=by), save)
     if plot:
-        output.write_picture(fit.plot(), plot)
+        output.write_picture((grouped or fit).plot(), plot)
     if not as_json:
-        table = fit.summary()
+        table = (grouped or fit).summary()
         click.echo(replace(table, notes=[*table.notes, *notes]))
         if report:
             click.echo(f"\n{report}")
         return
-    ratios = fit.actual_over_expected
+    ratios = getattr(fit, "actual_over_expected", None)
     options.print_json(
         {
             "weights": dict(zip(fit.labels, fit.weights.tolist(), strict=True)),
-            "intercept": float(fit.intercept),
+            "intercept": np.asarray(fit.intercept).tolist(),
             "objective": float(fit.objective),
             "gap": float(fit.gap),
             "proof": bool(fit.proof),
@@ -120,10 +125,30 @@ def command(
             "rows": len(rows.sheet),
             "left_out": problem.left_out,
             "notes": [*fit.notes, *notes],
-            "report": report and _as_record(report),
+            "report": report and options.report_record(report),
+            **(_group_record(grouped) if grouped else {}),
         }
     )
     options.print_notes(notes)
+
+
+def _group_record(fit: Any) -> dict[str, Any]:
+    groups = {
+        label: {"weights": fit[label].named_weights, "intercept": b, "credibility": share}
+        for label, b, share in zip(fit.groups, fit.intercepts.tolist(), fit.credibility.tolist(), strict=True)
+    }
+    return {
+        "groups": groups,
+        "held_out": dict(zip(("pooled", "separate", "shrunk"), fit.held_out.tolist(), strict=True)),
+    }
+
+
+def _folds(count: int | None, ordered: bool) -> Any:
+    if not ordered:
+        return count or _FOLDS
+    from sklearn.model_selection import TimeSeriesSplit
+
+    return TimeSeriesSplit(count or _FOLDS)
 
 
 def _groups(rows: Any, name: str | None) -> Any:
@@ -151,27 +176,10 @@ def _cross_validated(fit: Any, problem: Any, folds: int | None, ordered: bool, n
             f"These losses are of the rows that chose the weights. For held-out ones, pass --cv {_FOLDS}."
         )
         return None
-    cv: Any = folds or _FOLDS
-    if ordered:
-        from sklearn.model_selection import TimeSeriesSplit
-
-        cv = TimeSeriesSplit(cv)
     try:
-        return fit.report(cv=cv, groups=_groups(problem.rows, problem.roles.groups))
+        return fit.report(cv=_folds(folds, ordered), groups=_groups(problem.rows, problem.roles.groups))
     except (ValueError, cvxagg.ConvergenceError) as error:
         if asked:
             raise
         notes.append(f"There is no held-out report, since on a part of the rows, {error}")
         return None
-
-
-def _as_record(report: Any) -> dict[str, Any]:
-    figures = ("loss", "standard_error", "difference", "difference_error")
-    by_name = {name: dict(zip(report.names, getattr(report, name).tolist(), strict=True)) for name in figures}
-    return {
-        "measure": report.measure,
-        **by_name,
-        "wins": report.wins,
-        "verdict": report.verdict,
-        "notes": report.notes,
-    }

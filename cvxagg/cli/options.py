@@ -134,7 +134,7 @@ roles = _together(
     _name(
         "--family",
         "gaussian (the default), bernoulli, binomial, multinomial, poisson, gamma, log_score, or any other "
-        "named loss, with its fields, as in negative_binomial:r=3.",
+        "named loss, with its fields, as in negative_binomial:r=3 or quantile:0.1,0.5,0.9.",
     ),
     click.option(
         "--set",
@@ -156,6 +156,23 @@ roles = _together(
         help="Fill an absent prediction from those present, or drop its row. By default, gaps are refused.",
     ),
     into=Roles,
+)
+blending = _together(
+    click.option(
+        "--scale",
+        type=click.Choice(["link", "mean"], case_sensitive=False),
+        help="What the columns hold: log-odds, log-means and the like, or probabilities and means.",
+    ),
+    click.option("--intercept", is_flag=True, help="Also fit a constant, outside the set."),
+)
+writing = _together(
+    click.option(
+        "--out",
+        type=OUTPUT,
+        callback=ending_in(".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".json"),
+        help="Write the predictions to a .csv, .tsv, .parquet, .xlsx or .json file.",
+    ),
+    _names("--keep", help="Columns to copy beside the predictions, such as an id."),
 )
 reporting = _together(
     click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table."),
@@ -186,6 +203,21 @@ def strict_json(record: dict[str, Any]) -> str:
 
 def print_json(record: dict[str, Any]) -> None:
     click.echo(strict_json(record))
+
+
+def report_record(report: Any) -> dict[str, Any]:
+    """A report in JSON's types."""
+    figures = ("loss", "standard_error", "difference", "difference_error")
+    by_name = {name: dict(zip(report.names, getattr(report, name).tolist(), strict=True)) for name in figures}
+    by_level = ("levels", "pinball", "coverage") if len(getattr(report, "levels", ())) else ()
+    return {
+        "measure": report.measure,
+        **by_name,
+        **{name: getattr(report, name).tolist() for name in by_level},
+        "wins": report.wins,
+        "verdict": report.verdict,
+        "notes": report.notes,
+    }
 
 
 def print_notes(notes: Sequence[str]) -> None:

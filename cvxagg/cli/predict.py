@@ -13,18 +13,13 @@ from cvxagg.cli import options
 @click.command("predict")
 @click.argument("saved", metavar="MODEL", type=options.INPUT)
 @options.files
-@click.option(
-    "--out",
-    type=options.OUTPUT,
-    callback=options.ending_in(".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".json"),
-    help="Write a .csv, .tsv, .parquet, .xlsx or .json file instead of printing CSV.",
-)
-@click.option("--keep", multiple=True, metavar="A,B,...", help="Columns to copy, such as an id.")
+@options.writing
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with a list for each column.")
 @click.option(
     "--columns", multiple=True, metavar="A,B,...", help="The model's columns in order, if named otherwise."
 )
 @click.option("--offset", metavar="NAME", help="The offset's column, if the model does not name it.")
+@click.option("--by", metavar="NAME", help="The groups' column, if the model does not name it.")
 @options.reading
 def command(
     saved: Path,
@@ -34,14 +29,13 @@ def command(
     as_json: bool,
     columns: tuple[str, ...],
     offset: str | None,
+    by: str | None,
     reading: options.Reading,
 ) -> None:
     """Predict each row of FILES with a MODEL that --save or cvxagg.save wrote.
 
     Columns are found by name, in any order, and the others are ignored.
     """
-    import polars as pl
-
     from cvxagg.cli.files import output
     from cvxagg.cli.table.join import read_table
     from cvxagg.cli.table.long import MODELS, VALUES
@@ -53,7 +47,11 @@ def command(
     output.check_outputs([out], [saved, *files])
     with options.working("Reading"):
         loaded = models.read(saved)
-        rule, table = loaded.rule, loaded.table
+        model, table = loaded.rule, loaded.table
+        # A run, and weights by group, read their columns as a plain rule of theirs does.
+        rule = model.stream.rule if hasattr(model, "stream") else getattr(model, "pooled", model)
+        if hasattr(model, "pooled") != bool(by := by or table.get("by")):
+            raise ValueError("--by names the groups' column of a model with weights by group, which needs it")
         is_mixcobra = hasattr(rule, "machine_names")
         dictionary = _dictionary(saved, rule, table, is_mixcobra)
         wanted = [*(",".join(columns).split(",") if columns else dictionary.columns), *MODELS, *VALUES]
@@ -63,14 +61,31 @@ def command(
     if columns or not dictionary.columns:
         dictionary = _named_otherwise(rule, dictionary, sheet, columns, is_mixcobra)
     with in_options(False), sheet.naming_lines():
-        predict = _by_mixcobra if is_mixcobra else _by_aggregate
-        results = predict(rule, sheet, dictionary, sheet.vector(offset or loaded.offset))
+        given = {"offset": sheet.vector(offset or loaded.offset)}
+        if by:
+            given["groups"] = sheet.labels([sheet.find(by)]).to_series().to_numpy()
+        if is_mixcobra:
+            results = _by_mixcobra(rule, sheet, dictionary, **given)
+        else:
+            results = as_columns(
+                model.predict(_forecasts(rule, sheet, dictionary), **given), rule.family, dictionary
+            )
+    write_results(results, sheet, keep, out, as_json)
+    options.print_notes(sheet.notes)
+
+
+def write_results(
+    results: dict[str, Any], sheet: Any, keep: tuple[str, ...], out: Path | None, as_json: bool
+) -> None:
+    import polars as pl
+
+    from cvxagg.cli.files import output
+
     # The rows of a long table are rearranged, so its keys say which is which.
     kept = sheet.find_all(keep) or [column for column in sheet.columns if column.is_key]
     if clash := [column.name for column in kept if column.name in results]:
         raise ValueError(f"cannot keep the column {clash[0]!r}, since the results have one of that name")
     output.write_table(pl.DataFrame({c.name: output.typed(c) for c in kept} | results), out, as_json)
-    options.print_notes(sheet.notes)
 
 
 def _dictionary(path: Path, rule: Any, table: dict[str, Any], is_mixcobra: bool) -> Any:
@@ -85,7 +100,7 @@ def _dictionary(path: Path, rule: Any, table: dict[str, Any], is_mixcobra: bool)
     if is_mixcobra:
         names = [*(rule.input_names or ()), *(rule.machine_names or ())]
         return Dictionary(names if len(names) == rule.X.shape[1] + rule.F[0].size else [])
-    return Dictionary([] if rule.family.vector else rule.names or [])
+    return Dictionary([] if rule.family.vector or rule.weights.ndim > 1 else rule.names or [])
 
 
 def _named_otherwise(
@@ -104,6 +119,13 @@ def _named_otherwise(
             if set(found.models) == set(models):
                 return found
         labels = list(map(str, rule.classes or range(len(columns) // size)))
+    elif not is_mixcobra and rule.weights.ndim > 1 and not dictionary.columns:
+        models, labels = rule.labels, [f"{level:g}" for level in rule.levels]
+        if rule.names and not columns:
+            if all(map(sheet.has, models)):
+                return Dictionary(models)
+            return by_label(sheet.find_all([f"*{name}*" for name in models]), labels)
+        labels = [] if len(columns) == size else labels
     if len(columns) != size * (len(labels) or 1):
         each = " with each one's classes together" * bool(labels) + ", inputs first" * is_mixcobra
         raise ValueError(
@@ -114,19 +136,28 @@ def _named_otherwise(
 
 def _classified(classes: Any, shares: Any) -> dict[str, Any]:
     probabilities = {f"probability of {label}": shares[:, k] for k, label in enumerate(classes)}
-    return {"prediction": [classes[k] for k in shares.argmax(axis=1)], **probabilities}
+    chosen = [
+        classes[k] if share >= 0 else None
+        for k, share in zip(shares.argmax(axis=1), shares[:, 0], strict=True)
+    ]
+    return {"prediction": chosen, **probabilities}
 
 
-def _by_aggregate(rule: Any, sheet: Any, dictionary: Any, offset: Any) -> dict[str, Any]:
+def _forecasts(rule: Any, sheet: Any, dictionary: Any) -> Any:
     columns = dictionary.find(sheet)
     if rule.missing == "raise":  # Even so, a column of weight zero may have gaps.
-        sheet.numbers(list(compress(columns, (rule.weights != 0).repeat(len(dictionary.labels) or 1))))
+        used = rule.weights.reshape(len(rule.weights), -1).any(axis=1)
+        sheet.numbers(list(compress(columns, used.repeat(len(dictionary.labels) or 1))))
     F = dictionary.arrange(sheet.numbers(columns, gaps=True))
-    means = rule.predict(F if dictionary.labels else F.to_numpy(), offset=offset)
-    if rule.family.vector:
+    return F if dictionary.labels else F.to_numpy()
+
+
+def as_columns(means: Any, family: Any, dictionary: Any) -> dict[str, Any]:
+    """Predictions as the columns of a table."""
+    if family.vector:
         return _classified(dictionary.labels, means)
-    if dictionary.labels:
-        return {f"quantile {level}": means[:, k] for k, level in enumerate(dictionary.labels)}
+    if means.ndim > 1:
+        return {f"quantile {level:g}": means[:, k] for k, level in enumerate(family.level)}
     return {"prediction": means}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -38,16 +39,22 @@ class Quantile(_OfResidual, PiecewiseLinear):
 
     Parameters
     ----------
-    level : float
-        τ, between 0 and 1.
+    level : float or list of float
+        τ, between 0 and 1. With several, in rising order, `aggregate` and `online` take F of shape
+        (rows, models, levels), and give predictions that never cross.
     """
 
-    level: float = 0.5
+    level: Any = 0.5
     latex = r"\max(\tau(y - \theta), (\tau - 1)(y - \theta))"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.level, Real) or not 0 < self.level < 1:
+        levels = list(self.level) if np.ndim(self.level) == 1 else [self.level]
+        if not levels or not all(isinstance(level, Real) and 0 < level < 1 for level in levels):
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {self.level!r}")
+        if (np.diff(levels) <= 0).any():
+            raise ValueError(f"list the levels in rising order, each once, and not as {self.level!r}")
+        if np.ndim(self.level):
+            vars(self)["level"] = tuple(map(float, levels))
 
     def expression(self, theta: cp.Expression, y: Array) -> cp.Expression:
         return cp.maximum(self.level * (y - theta), (self.level - 1) * (y - theta))

@@ -14,6 +14,7 @@ from cvxagg.losses import (
     LogScore,
     Loss,
     Multinomial,
+    Quantile,
 )
 from cvxagg.reading import scales
 from cvxagg.reading.columns import Fingerprint, measure_columns
@@ -166,6 +167,8 @@ class Data:
 def read_data(F: Any, y: Any, loss: Loss, options: Options) -> Data:
     """Check everything, and decide what it means."""
     check_options(loss, options)
+    if isinstance(loss, Quantile) and np.ndim(loss.level):
+        raise ValueError("a Model has one level: pass several to aggregate, online or aggregate_by_group")
     trials = getattr(loss, "trials", None)
     lazy = hasattr(F, "__dask_graph__")
     y, classes = read_labels(F, y if lazy else in_memory(y), loss)

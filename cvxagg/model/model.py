@@ -19,7 +19,7 @@ from cvxagg.geometry import SetLike, Simplex, as_set
 from cvxagg.geometry.context import Context, Table, read_frame, take_rows
 from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
 from cvxagg.lazy import cp
-from cvxagg.losses import LogScore, Loss, as_loss
+from cvxagg.losses import LogScore, Loss, Quantile, as_loss
 from cvxagg.model import many
 from cvxagg.model.data import Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
@@ -449,13 +449,19 @@ def aggregate(
     Returns
     -------
     Fit
+        Or a `QuantileFit`, for a `Quantile` with several levels.
 
     Examples
     --------
     >>> aggregate([[1, 0], [0, 1], [1, 1]], [0.75, 0.25, 1]).weights
     array([0.75, 0.25])
     """
-    model = Model(
+    kind: Any = Model
+    if several := isinstance(family, Quantile) and np.ndim(family.level):
+        from cvxagg.forecast.quantiles import QuantileModel
+
+        kind = QuantileModel.read
+    model = kind(
         F,
         y,
         family,
@@ -472,5 +478,7 @@ def aggregate(
         rows=rows,
         pool=pool,
     )
+    if several:
+        return model.solve(method=method, solver=solver, solver_options=solver_options, tol=tol)
     # Neither F nor the set can have changed since they were read.
     return model._solve(model._region, None, method, solver, solver_options, tol)[0]

@@ -175,11 +175,10 @@ class Predictor:
         table[gaps.all(axis=1)] = 1 / table[0].size * table.shape[-1]  # One, or equal shares for classes.
         return table, ~blocked if blocked.any() else None
 
-    def _theta(self, F: Any, offset: Any, missing: str | None) -> tuple[Array, Array | None, Mask | None]:
-        """θ and the log score's divisor for the rows that can be predicted, and which those are."""
-        check_missing(missing := missing or self.missing)
+    def _dictionary(self, table: Any, missing: str) -> tuple[Any, Array | None, Mask | None]:
+        """The columns as they are mixed, the log score's divisor, and which rows can be predicted."""
         family, divisor = self.family, None
-        table, usable = self._without_gaps(self._table(F), missing)
+        table, usable = self._without_gaps(table, missing)
         if isinstance(family, LogScore):
             table, divisor = split_densities(table, family, self.scale, "F", self.names)
         else:
@@ -191,6 +190,12 @@ class Predictor:
             table = (table.toarray() if sp.issparse(table) else table).astype(float, copy=False)
             scales.check_means(family, table, "F", self.names)
             table = scales.to_link(family, scales.with_floor(family, table, self.floor, self.floored))
+        return table, divisor, usable
+
+    def _theta(self, F: Any, offset: Any, missing: str | None) -> tuple[Array, Array | None, Mask | None]:
+        """θ and the log score's divisor for the rows that can be predicted, and which those are."""
+        check_missing(missing := missing or self.missing)
+        family, (table, divisor, usable) = self.family, self._dictionary(self._table(F), missing)
         theta = table @ self.weights + self.intercept
         if self._pooled:
             if offset is not None and family.mean_range[1] == 1:
@@ -234,6 +239,8 @@ class Predictor:
         if not narwhals.dependencies.is_into_dataframe(like):
             raise ValueError("as_frame=True needs F as a data frame, or as a dict of pandas objects")
         library = narwhals.get_native_namespace(like)
+        if values.ndim > 1:
+            return narwhals.from_numpy(values, list(map(str, labels)), backend=library).to_native()
         return narwhals.new_series("prediction", values, backend=library).to_native()
 
     def _lazily(self, method: Any, F: Any, offset: Any, missing: str | None) -> Any:

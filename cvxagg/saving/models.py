@@ -8,6 +8,7 @@ change needs a new `VERSION`, and a file of that version among the tests.
 
 import json
 import pkgutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -18,7 +19,7 @@ import numpy as np
 
 from cvxagg.inputs import Names, as_floats, as_sample_weight, as_vector, refuse_non_finite
 from cvxagg.saving import atomic
-from cvxagg.saving.records import Record, decode_fields, encode, encode_fields
+from cvxagg.saving.records import Record, decode, decode_fields, encode, encode_fields
 
 FORMAT, VERSION = "cvxagg model", 2
 _OTHER_FORMATS = ".csv .tsv .parquet .xlsx .pkl .pickle .joblib .npy .npz .onnx .yaml .yml .gz .zip .png .pdf"
@@ -49,8 +50,8 @@ def save(fit: Any, path: str | PathLike[str]) -> None:
     Parameters
     ----------
     fit
-        A result of `aggregate` or of `mixcobra.combine`. The first is saved without its rows and its set. The
-        second predicts from its training rows, so the file holds them.
+        A result of `aggregate` or `aggregate_by_group`, which is saved without its rows and its set, or of
+        `online` or `mixcobra.combine`, whose file holds its rows. See `Run.forget`.
     path
     """
     write(Saved(fit), Path(path))
@@ -61,7 +62,7 @@ def load(path: str | PathLike[str]) -> Any:
 
     Returns
     -------
-    Predictor or MixCobra
+    Predictor, GroupFit, Run or MixCobra
         It predicts as the saved one did. A fit comes back as the part of it that predicts, `Fit.predictor`.
     """
     return read(Path(path)).rule
@@ -99,11 +100,12 @@ def read(path: Path) -> Saved:
 
 def kind_of(rule: Any) -> str:
     for name, kind in _KINDS.items():
-        if isinstance(rule, pkgutil.resolve_name(kind.home)):
+        # An object's own class is loaded already, so no other kind need be.
+        if kind.home.partition(":")[0] in sys.modules and isinstance(rule, pkgutil.resolve_name(kind.home)):
             return name
     raise TypeError(
-        f"a {type(rule).__name__} cannot be saved as a model file: pass a result of aggregate or "
-        "mixcobra.combine, or use pickle"
+        f"a {type(rule).__name__} cannot be saved as a model file: pass a result of aggregate, "
+        "aggregate_by_group, online or mixcobra.combine, or use pickle"
     )
 
 
@@ -153,12 +155,17 @@ def _read_aggregate(record: Record) -> Any:
     names, values = _names_and_values(record.pop("weights"))
     weights = as_floats(values, "weights")
     refuse_non_finite(weights, "weights")
-    as_vector([record["intercept"]], "intercept", 1)
+    intercept = as_floats(decode(record["intercept"]), "intercept").ravel()
+    if not np.isfinite(intercept).all() or len(intercept) not in (1, *weights.shape[1:]):
+        raise ValueError("it needs an intercept that is a number")
     if not values or record["scale"] not in ("link", "mean"):
         raise ValueError("it needs weights, and a scale of 'link' or 'mean'")
     if record.get("pool", "link") not in ("link", "linear"):
         raise ValueError("its pool must be 'link' or 'linear'")
-    return Predictor(weights=weights, family=family, names=names, **decode_fields(record))
+    kind = Predictor
+    if np.ndim(getattr(family, "level", 0)):
+        from cvxagg.forecast.quantiles import Quantiles as kind
+    return kind(weights=weights, family=family, names=names, **decode_fields(record))
 
 
 _ARRAYS = ("classes", "labels", "X", "F", "y", "sample_weight")
@@ -209,7 +216,21 @@ class _Kind(NamedTuple):
     read: Callable[[Record], Any]
 
 
+def _write_whole(rule: Any) -> Record:
+    from cvxagg.saving.forecasts import pack
+
+    return {"state": pack(rule)}
+
+
+def _read_whole(record: Record) -> Any:
+    from cvxagg.saving.forecasts import unpack
+
+    return unpack(record["state"])
+
+
 _KINDS = {
     "aggregate": _Kind("cvxagg.model.predictor:Predictor", _write_aggregate, _read_aggregate),
     "mixcobra": _Kind("cvxagg.mixcobra:MixCobra", _write_mixcobra, _read_mixcobra),
+    "online": _Kind("cvxagg.forecast.run:Run", _write_whole, _read_whole),
+    "by group": _Kind("cvxagg.forecast.groups:GroupFit", _write_whole, _read_whole),
 }

@@ -121,3 +121,10 @@ def test_it_is_saved_reported_and_refitted(family, tmp_path):
 def test_a_loss_that_is_not_convex_in_the_mean_is_refused_by_name(family):
     with pytest.raises(ValueError, match=r"convex in the mean, and (Gamma|Tweedie|Negative)"):
         ca.aggregate([[1, 2], [2, 1]], [1, 2], family, scale="mean", pool="linear")
+
+
+def test_a_report_skips_the_rows_that_are_dropped():
+    F, y = problem("poisson")
+    fit, gappy = ca.aggregate(F, y, "poisson", pool="linear", missing="drop"), F.copy()
+    gappy[:10, 1] = np.nan
+    assert fit.report(gappy, y)["aggregate"] == pytest.approx(fit.deviance(F[10:], y[10:]).mean())

@@ -40,10 +40,15 @@ def refuse_repeats(keys: Sequence[Column]) -> None:
         )
 
 
+def holds_dates(text: pl.Series) -> bool:
+    """Whether every cell begins like 2024-01-31, so that the order of the text is that of time."""
+    return text.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False).all()
+
+
 def in_time_order(sheet: Sheet) -> Sheet:
     """Rows in the order of the keys that are dates such as 2024-01-31, whichever model began first."""
     keys = [column.text for column in sheet.columns if column.is_key]
-    dates = [text for text in keys if text.str.contains(r"^\d{4}-\d\d-\d\d").fill_null(False).all()]
+    dates = [text for text in keys if holds_dates(text)]
     if not dates:
         return sheet
     frame = pl.DataFrame({str(k): text for k, text in enumerate(dates)})

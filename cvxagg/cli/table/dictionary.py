@@ -50,10 +50,11 @@ class Dictionary:
 
 
 def saved(
-    rule: Any, dictionary: Dictionary, reading: Reading, target: str | None, offset: str | None
+    rule: Any, dictionary: Dictionary, reading: Reading, target: str | None, offset: str | None, **more: Any
 ) -> Saved:
     """`rule`, with what ``cvxagg predict`` needs to read new files."""
-    return Saved(rule, offset, {"dictionary": asdict(dictionary), "shape": reading.shape(), "target": target})
+    table = {"dictionary": asdict(dictionary), "shape": reading.shape(), "target": target}
+    return Saved(rule, offset, table | {name: value for name, value in more.items() if value is not None})
 
 
 def sizes(columns: Sequence[Column]) -> dict[str, float]:

@@ -49,15 +49,16 @@ class Problem:
     reading: Reading
     left_out: LeftOut = field(default_factory=dict)
     notes: Sequence[str] = ()
+    whole: Sheet | None = None  # With the rows that have no target.
 
     def more_rows(self, files: Sequence[Path]) -> Rows:
         """Other files, read as the first ones were, without the rows that a fit would drop."""
-        sheet = read_sheet_for(files, self.roles, self.reading, self.family)
+        sheet = with_targets(read_sheet_for(files, self.roles, self.reading, self.family), self.roles)
         if self.roles.missing:
             gaps = np.array([column.gaps for column in self.dictionary.find(sheet)])
             dropped = gaps.any(axis=0) if self.roles.missing == "drop" else gaps.all(axis=0)
             sheet = sheet.take(pl.Series(np.flatnonzero(~dropped))) if not dropped.all() else sheet
-        return _rows(sheet, self.dictionary, self.dictionary.find(sheet), self.roles, self.family)
+        return read_rows(sheet, self.dictionary, self.dictionary.find(sheet), self.roles, self.family)
 
 
 def levels_of(family: Any) -> Levels:
@@ -68,27 +69,33 @@ def levels_of(family: Any) -> Levels:
 
 
 def read_sheet_for(files: Sequence[Path], roles: Roles, reading: Reading, family: Loss) -> Sheet:
-    """The files as one table. If gaps are allowed, rows with no target are skipped."""
-    sheet = read_table(
-        files, [roles.target] if roles.target else [], reading, roles.target, levels_of(family)
-    )
+    """The files as one table."""
+    return read_table(files, [roles.target] if roles.target else [], reading, roles.target, levels_of(family))
+
+
+def with_targets(sheet: Sheet, roles: Roles) -> Sheet:
+    """If gaps are allowed, rows with no target are skipped."""
     if roles.missing and roles.target and (gaps := sheet.find(roles.target).gaps).any() and not gaps.all():
         note = f"{gaps.sum():,} of {len(gaps):,} rows have no {roles.target!r}, and are not used."
         return replace(sheet.take((~gaps).arg_true()), notes=[*sheet.notes, note])
     return sheet
 
 
-def read_problem(files: Sequence[Path], roles: Roles, reading: Reading, **settings: Any) -> Problem:
-    """`settings` are options that the library takes under the same name, such as `scale`."""
+def read_problem(
+    files: Sequence[Path], roles: Roles, reading: Reading, others: Sequence[str | None] = (), **settings: Any
+) -> Problem:
+    """`others` are columns that the command uses. `settings` are the library's keywords, such as `scale`."""
+    if roles.family:  # A list of levels needs no brackets, which a shell might take for a pattern.
+        roles = replace(roles, family=re.sub(r"(?<=[:=])[\d.]+(, *[\d.]+)+$", r"[\g<0>]", roles.family))
     family = make_family(roles.family or "gaussian", None if roles.trials is None else np.ones(1))
     if (roles.target is None) != hasattr(family, "split"):
         raise ValueError("name the column to predict with --target, unless the family is log_score")
-    sheet = read_sheet_for(files, roles, reading, family)
+    sheet = with_targets(whole := read_sheet_for(files, roles, reading, family), roles)
     target = None if roles.target is None else sheet.find(roles.target)
     if target and not roles.family and (roles.classes or _has_classes(target)):
         roles = replace(roles, family="multinomial")
         family = make_family("multinomial", None)
-    others = (roles.target, roles.weight, roles.offset, roles.trials, roles.groups)
+    others = (*others, roles.target, roles.weight, roles.offset, roles.trials, roles.groups)
     taken = [sheet.find(name) for name in others if name is not None]
     taken += sheet.find_all(roles.ignore)
     named = sheet.find_all(roles.columns, but=taken)
@@ -102,16 +109,19 @@ def read_problem(files: Sequence[Path], roles: Roles, reading: Reading, **settin
             labels = [f"{level:g}" for level in np.ravel(levels)]
     columns, left_out = choose(sheet, named, taken, y)
     notes: list[str] = []
+    if labels and not family.vector and not any(re.search(r"0\.\d", column.name) for column in columns):
+        labels, notes = [], [f"No column is named like 'forest_{labels[0]}', so each level blends them all."]
     if target:
         suspects.refuse_totals(sheet, target, columns)
     if y is not None and not named and not labels:
-        found, notes = _screen(sheet, columns, y, family, roles, settings)
+        found, doubts = _screen(sheet, columns, y, family, roles, settings)
+        notes += doubts
         left_out |= found
         columns = [column for column in columns if column.name not in found]
     dictionary = (
         by_label(columns, labels) if labels else Dictionary([c.name for c in columns], sizes=sizes(columns))
     )
-    rows = _rows(sheet, dictionary, [sheet.find(name) for name in dictionary.columns], roles, family)
+    rows = read_rows(sheet, dictionary, [sheet.find(name) for name in dictionary.columns], roles, family)
     if family.vector and settings.get("scale") is None:
         settings["scale"] = _scale_of_classes(rows.F)
     if type(family) is Bernoulli and y is not None and np.any((y > 0) & (y < 1)):
@@ -129,6 +139,7 @@ def read_problem(files: Sequence[Path], roles: Roles, reading: Reading, **settin
         reading,
         left_out,
         [*sheet.notes, *describe(left_out), *notes],
+        whole,
     )
 
 
@@ -159,7 +170,7 @@ def _scale_of_classes(F: dict[str, Array]) -> str | None:
     return "mean"
 
 
-def _rows(
+def read_rows(
     sheet: Sheet, dictionary: Dictionary, columns: Sequence[Column], roles: Roles, family: Loss
 ) -> Rows:
     y, target = None, None if roles.target is None else sheet.find(roles.target)

@@ -1,0 +1,70 @@
+"""Any set as plain numbers, so that a saved run can go on without the code that defined its set."""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass, is_dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from cvxagg import geometry
+from cvxagg.geometry import ConvexSet
+from cvxagg.inputs import Array
+from cvxagg.lazy import cp
+from cvxagg.routes.region import Region
+from cvxagg.solvers.cones import Cones
+
+
+@dataclass(repr=False)
+class CompiledSet(ConvexSet):
+    """{w : b − A(w, v) lies in the cones, for some v}. `entries` lists A's rows, columns and values."""
+
+    title: str
+    entries: tuple[Any, Any, Array]
+    b: Array
+    variables: int
+    cones: tuple[Any, ...]
+
+    def constraints(self, w: cp.Variable) -> list[cp.Constraint]:
+        (row, column, value), cones = self.entries, Cones(*self.cones)
+        A = sp.csr_array((value, (row, column)), shape=(len(self.b), self.variables))
+        x = cp.hstack([w, cp.Variable(self.variables - w.size)]) if self.variables > w.size else w
+        ends = np.cumsum([0, cones.zero, cones.nonnegative, *cones.lengths])
+        slacks = (self.b[a:z] - A[a:z] @ x if z > a else None for a, z in pairwise(ends))
+        zero, nonnegative = next(slacks), next(slacks)
+        found: list[Any] = ([] if zero is None else [zero == 0]) + (
+            [] if nonnegative is None else [nonnegative >= 0]
+        )
+        curved: Any = slacks
+        found += [cp.norm(s[1:]) <= s[0] for _, s in zip(cones.second_order, curved, strict=False)]
+        for side, s in zip(cones.semidefinite, curved, strict=False):
+            i, j = np.tril_indices(side)  # Entries off the diagonal are stored times √2.
+            found.append(
+                cp.multiply(cp.Variable((side, side), PSD=True)[i, j], np.where(i == j, 1, 2**0.5)) == s
+            )
+        found += [
+            cp.ExpCone(s[0], s[1], s[2]) for _, s in zip(range(cones.exponential), curved, strict=False)
+        ]
+        return found + [cp.PowCone3D(s[0], s[1], s[2], a) for a, s in zip(cones.power, curved, strict=False)]
+
+    def __repr__(self) -> str:
+        return self.title
+
+
+def _is_data(part: ConvexSet) -> bool:
+    ours = type(part) is getattr(geometry, type(part).__name__, None) and is_dataclass(part)
+    plain = (
+        value is None or np.asarray(value).dtype.kind in "biufU"
+        for value in part.get_params(deep=False).values()
+    )
+    return isinstance(part, CompiledSet) or (ours and all(plain))
+
+
+def as_data(constraint: ConvexSet, size: int) -> ConvexSet:
+    """`constraint` if its parts are built in and hold only numbers, and otherwise its cone program."""
+    if all(map(_is_data, constraint.parts())):
+        return constraint
+    form = Region(constraint, None, size).form
+    return CompiledSet(repr(constraint), form.entries, form.b, len(form.c), astuple(form.cones))
