@@ -147,7 +147,7 @@ class Discounted:
         self.gradients = kept * self.gradients + sums.gradient + (self.points - about) @ matrix
         self.matrices = kept[:, None] * self.matrices + matrix
         for k in np.flatnonzero(self.seen - self.refitted >= np.minimum(self.intervals, early)):
-            self._refit(k, minimiser)
+            self._refit(int(k), minimiser)
 
     def _refit(self, k: int, minimiser: Minimiser) -> None:
         at, gradient, matrix = self.points[k], self.gradients[k], self.matrices[k]

@@ -1,6 +1,7 @@
 """One series' way from rows to weights: the discounted fits, their mixture, and the delay."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,8 @@ class Learner:
 
     def _fit(self, rows: Rows, loss: Expansion, minimiser: Minimiser) -> tuple[Array, Array]:
         """The discounted fits' points after each row, and their `centre` if there is an intercept."""
-        n, fits, columns = len(rows.y), self.fits, (rows.F, rows.y, rows.weight, rows.offset)
+        n, fits = len(rows.y), self.fits
+        columns: Any = rows.F, rows.y, rows.weight, rows.offset
         if self.waiting:
             columns = tuple(map(np.concatenate, zip(self.waiting, columns, strict=True)))
         rows, first = Rows(*columns), 0
@@ -63,7 +65,7 @@ class Learner:
 
 def within_domain(rows: Rows, loss: Expansion, points: Array, start: Array) -> tuple[Array, Array]:
     """Each row's point and its θ. Where that θ is outside the loss's domain, the `start` takes its place."""
-    F, offset = with_ones(rows.F), np.reshape(rows.offset, (-1, 1))
+    F, offset = with_ones(rows.F), np.asarray(rows.offset).reshape(-1, 1)
     theta = (F @ points[..., None])[..., 0] + offset
     if (outside := ((theta <= loss.domain[0]) | (theta >= loss.domain[1])).any(axis=1)).any():
         points = np.where(outside[:, None], start, points)

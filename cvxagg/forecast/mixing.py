@@ -79,7 +79,7 @@ class Mixer:
         base = (F @ delayed(self.blends[:, 0], fits[:, 0])[0][..., None])[..., 0]
         used, self.intercepts = delayed(self.intercepts, intercepts)
         corners = np.tensordot(F[..., 1:], self.corners.T, 1) + used[:, None] - base[..., None]
-        theta = base + np.reshape(rows.offset, (-1, 1))
+        theta = base + np.asarray(rows.offset).reshape(-1, 1)
 
         def toward(shares: Array) -> Array:
             return np.concatenate([shares @ intercepts[..., None], shares @ self.corners], axis=2)
@@ -130,6 +130,8 @@ class Mixer:
         )
         regrets, squares, ones = self.regrets, self.squares, np.ones(count)
         floor = ones * _FLOOR / count
+        # Regrets that are still awaited tend to be alike, so a delay calls for a lower rate.
+        boldness = (_CAUTION * ahead**0.5) ** -0.5
         for t in range(n):
             regret = regret_of(t, shares[t])
             square = regret * regret
@@ -137,7 +139,7 @@ class Mixer:
                 shares[t + ahead] = shares[t + ahead - 1]
                 continue
             squares = squares + (square + least)
-            rates = _CAUTION**-0.5 / np.sqrt(squares)
+            rates = boldness / np.sqrt(squares)
             regrets = regrets + (regret - rates * square)
             scores = rates * regrets
             rates *= np.exp(scores - scores[scores.argmax()])

@@ -160,7 +160,7 @@ class QuantileFit(Quantiles):
         elif (model := self.model) is None:
             raise ValueError("a saved fit keeps no rows to cross-validate: pass test rows, as report(F, y)")
         else:
-            weight, split = model.data.sample_weight, {} if groups is None else None
+            weight, split = model.data.sample_weight, dict[str, Any]() if groups is None else None
             groups = (
                 copies(model.parts[0].F, model.y) if groups is None else group_codes(groups, len(model.y))
             )

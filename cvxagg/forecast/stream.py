@@ -132,7 +132,7 @@ def open_stream(
     else:
         classes = read_labels(F, in_memory(y), family)[1]
         kind, (table, names) = Predictor, read_dictionary(F, family, classes=classes)  # type: ignore[assignment]
-    read = {"needs_offset": offset is not None, "missing": missing, "classes": classes}
+    read: dict[str, Any] = {"needs_offset": offset is not None, "missing": missing, "classes": classes}
     stream = Stream(
         kind(np.ones(table.shape[-1]), 0.0, family, scale or "link", names, **read).predictor, responses
     )

@@ -49,7 +49,7 @@ class Quantile(_OfResidual, PiecewiseLinear):
 
     def __post_init__(self) -> None:
         levels = list(self.level) if np.ndim(self.level) == 1 else [self.level]
-        if not levels or not all(isinstance(level, Real) and 0 < level < 1 for level in levels):
+        if not levels or not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {self.level!r}")
         if (np.diff(levels) <= 0).any():
             raise ValueError(f"list the levels in rising order, each once, and not as {self.level!r}")

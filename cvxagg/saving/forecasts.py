@@ -21,9 +21,9 @@ from cvxagg.losses import BY_NAME
 from cvxagg.model.predictor import Predictor
 from cvxagg.saving.records import decode, encode
 
-_SETS = [*filter(is_dataclass, vars(geometry).values()), Intersection, CompiledSet]
+_SETS: list[Any] = [*filter(is_dataclass, vars(geometry).values()), Intersection, CompiledSet]
 _PARTS = [Run, Stream, Learner, Discounted, Mixer, History, GroupFit, Predictor, Quantiles]
-_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_SETS, *BY_NAME.values())}  # type: ignore[attr-defined]
+_CLASSES: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_SETS, *BY_NAME.values())}
 
 
 def pack(value: Any) -> Any:

@@ -38,7 +38,7 @@ CHOOSE = {
     "blog views": Series("fpp2", "hyndsight", "value", 7),
     "global temperature": Series("stevedata", "LOTI", "value", 12),
 }
-# and these had no part in that.
+# and these are the ones reported.
 REPORT = {
     "English electricity": Series("forecast", "taylor", "x", 48),
     "English electricity, a day ahead": Series("forecast", "taylor", "x", 48, 48),

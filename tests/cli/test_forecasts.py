@@ -21,7 +21,7 @@ def dated(table):
 
 @pytest.fixture
 def hub(dated):
-    """A long table of quantiles in hub.csv, with the responses in truth.csv. It gives the same as an array."""
+    """A long table of quantiles in hub.csv, with the responses in truth.csv. It gives them as an array."""
     parts = [
         pd.DataFrame({"model_id": m, "date": dated.date, "output_type_id": level, "value": dated[m] + shift})
         for m in MODELS
