@@ -17,7 +17,6 @@ from .estimators.stacking import StackClassifier as StackClassifier
 from .estimators.stacking import StackRegressor as StackRegressor
 from .forecast.groups import GroupFit as GroupFit
 from .forecast.groups import aggregate_by_group as aggregate_by_group
-from .forecast.quantiles import QuantileFit as QuantileFit
 from .forecast.run import Run as Run
 from .forecast.run import online as online
 from .geometry import Ball as Ball
@@ -60,6 +59,7 @@ from .model import aggregate as aggregate
 from .model.choice import cross_validate_path as cross_validate_path
 from .model.path import Path as Path
 from .model.path import path as path
+from .model.quantiles import QuantileFit as QuantileFit
 from .model.selection import q_aggregate as q_aggregate
 from .saving import load as load
 from .saving import save as save

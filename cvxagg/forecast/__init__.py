@@ -1,1 +1,1 @@
-"""What forecasters need of a blend: several quantiles, weights that move with time, and weights by group."""
+"""What forecasters need of a blend: weights that move with time, and weights by group."""

@@ -20,11 +20,17 @@ from cvxagg.routes.outcome import SolverFailure
 from cvxagg.routes.program import Program, make_program
 from cvxagg.routes.region import Region
 from cvxagg.routes.subproblem import subproblem_solvers
+from cvxagg.routes.subproblem.semismooth import Semismooth
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import Order, Sums, expand
 
 _WARM_UP = 4  # For this many rows per weight, a fading ridge holds the weights near where they began.
+_ROWS_PER_HALFLIFE = 1 / np.log(2)  # The discounts of all past rows sum to about this many half-lives.
 _EARLY = 16  # Until refits are this share of the rows so far apart, they come sooner than their interval.
+_FORCING = 1e-8  # A refit may leave this share of its gain, which the next one makes up.
+_DAMPING = (
+    2.0  # How strongly a quantile's first steps are damped. At 0.3, an extreme level's overshoot wildly.
+)
 _INSIDE = 0.05  # A loss with a domain is expanded this far toward the start, since it is steep at the edge.
 
 
@@ -55,13 +61,20 @@ class Expansion:
         value = self.loss.value(theta, y)
         return slope, np.maximum(curvature, slope**2 / np.where(value > 0, 2 * value, np.inf))
 
+    @cached_property
+    def height(self) -> float:
+        """The standard normal density at the kink's quantile level."""
+        assert self.kink
+        return float(
+            np.exp(-(ndtri(self.kink[0] / (self.kink[0] - self.kink[1])) ** 2) / 2) / np.sqrt(2 * np.pi)
+        )
+
     def density(self, mean_loss: Any) -> Any:
         """The factor that gives a kink its expected curvature, were the errors normal with this mean loss."""
         if not self.kink:
             return 1.0
-        rise = self.kink[1] - self.kink[0]
-        height = np.exp(-(ndtri(-self.kink[0] / rise) ** 2)) / (2 * np.pi)
-        return np.divide(rise**2 * height, mean_loss, out=np.zeros(np.shape(mean_loss)), where=mean_loss > 0)
+        square = ((self.kink[1] - self.kink[0]) * self.height) ** 2
+        return np.divide(square, mean_loss, out=np.zeros(np.shape(mean_loss)), where=mean_loss > 0)
 
 
 class Minimiser:
@@ -80,8 +93,10 @@ class Minimiser:
         sums = Sums(0.0, gradient, matrix[0, 0] ** 0.5, matrix[0, 0], 0.0, matrix)
         model = quadratic(self.program, sums, read_hessian(self.program, sums, Order.GRAM, None))
         for solver in self.solvers:
+            # The σ that suited the end of one problem is far too stiff for the start of the next.
+            solver = Semismooth(solver.region) if isinstance(solver, Semismooth) else solver
             try:
-                w = solver.solve(model, at[1:], 0.0).w
+                w = solver.solve(model, at[1:], _FORCING).w
             except SolverFailure:
                 continue
             return np.append(at[0] + model.intercept_step(w - at[1:]), w)
@@ -141,9 +156,13 @@ class Discounted:
                 )
         kept = 0.5 ** (len(rows.y) / self.halflives)[:, None]
         self.totals = kept * self.totals + (abs(sums.value), weight)
-        matrix = (
-            sums.matrix * loss.density(self.totals[0, 0] / self.totals[0, 1]) if loss.kink else sums.matrix
-        )
+        matrix = sums.matrix
+        if loss.kink:
+            # A slope says on which side y lies, but not how far. Until the rows outnumber the weights by
+            # one over the normal density at the level, Newton's step would overshoot, so it is damped.
+            count = min(self.seen, 1 + _ROWS_PER_HALFLIFE * self.halflives[0])
+            damping = 1 + _DAMPING * len(self.start) / loss.height / count
+            matrix = matrix * damping * loss.density(self.totals[0, 0] / self.totals[0, 1])
         self.gradients = kept * self.gradients + sums.gradient + (self.points - about) @ matrix
         self.matrices = kept[:, None] * self.matrices + matrix
         for k in np.flatnonzero(self.seen - self.refitted >= np.minimum(self.intervals, early)):
@@ -157,7 +176,7 @@ class Discounted:
         if (pull := size - self.seen / _WARM_UP) > 0:
             # Each unit of `pull` counts as much as one row in which the columns disagree as they usually do.
             disagreement = max(matrix.diagonal()[1:].mean() - matrix[1:, 1:].mean(), loss) / min(
-                self.seen, 1 + 1.5 * self.halflives[k]
+                self.seen, 1 + _ROWS_PER_HALFLIFE * self.halflives[k]
             )
             ridge = np.append(0.0, np.full(size, pull * disagreement / size))
             gradient, matrix = gradient + ridge * (at - self.start), matrix + np.diag(ridge)

@@ -12,14 +12,15 @@ from cvxagg.forecast import history
 from cvxagg.forecast.discounted import Expansion, Minimiser
 from cvxagg.forecast.history import History
 from cvxagg.forecast.learner import Learner, within_domain
-from cvxagg.forecast.report import ForecastReport
 from cvxagg.forecast.sets import as_data
 from cvxagg.forecast.stream import Stream, open_stream
 from cvxagg.geometry import ConvexSet, SetLike, Simplex, as_set
+from cvxagg.geometry.context import Context
 from cvxagg.inputs import Array
 from cvxagg.losses import Absolute, LogScore, Loss, Quantile, as_loss
 from cvxagg.losses.base import SmoothLoss
 from cvxagg.losses.kinds import of_its_kind
+from cvxagg.model.coverage import ForecastReport
 from cvxagg.routes.region import Region
 from cvxagg.tables import Shown, Table
 from cvxagg.threads import single_blas
@@ -189,9 +190,9 @@ def online(
     y: Any,
     family: Loss | str = "gaussian",
     constraint: SetLike | None = None,
-    *,
     halflife: float | None = None,
     delay: int = 0,
+    *,
     intercept: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
@@ -234,6 +235,7 @@ def online(
         raise ValueError(
             f"online takes up to {_MOST_COLUMNS:,} columns, and a delay times columns up to {_MOST_DELAYED:,}"
         )
+    shape = shape._bound(Context(stream.rule.names))
     (region := Region(shape, None, size)).validate()
     if isinstance(family, LogScore) and region.support(np.ones(size)) > _MIXTURE:
         raise ValueError(f"the log score is for mixtures, but {shape} lets the weights sum to more than 1")

@@ -64,7 +64,7 @@ def _is_data(part: ConvexSet) -> bool:
 
 def as_data(constraint: ConvexSet, size: int) -> ConvexSet:
     """`constraint` if its parts are built in and hold only numbers, and otherwise its cone program."""
-    if all(map(_is_data, constraint.parts())):
-        return constraint
-    form = Region(constraint, None, size).form
+    if all(map(_is_data, constraint.parts())) or (region := Region(constraint, None, size)).oracle:
+        return constraint  # A set that is known only by its oracle has no cones, and needs pickle.
+    form = region.form
     return CompiledSet(repr(constraint), form.entries, form.b, len(form.c), astuple(form.cones))

@@ -8,10 +8,10 @@ import scipy.sparse as sp
 
 from cvxagg import inputs
 from cvxagg.forecast.history import History
-from cvxagg.forecast.quantiles import Quantiles, has_levels, read_levels
 from cvxagg.inputs import Array, refuse_rows
 from cvxagg.losses import Binomial, LogScore, Loss, Quantile
 from cvxagg.model.predictor import Predictor
+from cvxagg.model.quantiles import Quantiles, has_levels, read_levels
 from cvxagg.reading import scales
 from cvxagg.reading.gaps import Gaps, gaps_in
 from cvxagg.reading.means import refuse_misreading

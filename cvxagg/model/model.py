@@ -458,7 +458,7 @@ def aggregate(
     """
     kind: Any = Model
     if several := isinstance(family, Quantile) and np.ndim(family.level):
-        from cvxagg.forecast.quantiles import QuantileModel
+        from cvxagg.model.quantiles import QuantileModel
 
         kind = QuantileModel.read
     model = kind(

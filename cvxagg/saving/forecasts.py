@@ -12,13 +12,13 @@ from cvxagg.forecast.groups import GroupFit
 from cvxagg.forecast.history import History
 from cvxagg.forecast.learner import Learner
 from cvxagg.forecast.mixing import Mixer
-from cvxagg.forecast.quantiles import Quantiles
 from cvxagg.forecast.run import Run
 from cvxagg.forecast.sets import CompiledSet
 from cvxagg.forecast.stream import Stream
 from cvxagg.geometry.base import Intersection
 from cvxagg.losses import BY_NAME
 from cvxagg.model.predictor import Predictor
+from cvxagg.model.quantiles import Quantiles
 from cvxagg.saving.records import decode, encode
 
 _SETS: list[Any] = [*filter(is_dataclass, vars(geometry).values()), Intersection, CompiledSet]

@@ -164,7 +164,7 @@ def _read_aggregate(record: Record) -> Any:
         raise ValueError("its pool must be 'link' or 'linear'")
     kind = Predictor
     if np.ndim(getattr(family, "level", 0)):
-        from cvxagg.forecast.quantiles import Quantiles as kind
+        from cvxagg.model.quantiles import Quantiles as kind
     return kind(weights=weights, family=family, names=names, **decode_fields(record))
 
 

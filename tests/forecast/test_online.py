@@ -155,6 +155,19 @@ def test_quantiles_cover_as_they_should():
     assert run.report().coverage == pytest.approx(LEVELS, abs=0.025)
 
 
+def test_an_extreme_level_does_not_overshoot_at_the_start():
+    F, y, *_ = series(n=1200)
+    report = ca.online(F + 0.5, y, ca.Quantile(0.03), intercept=True).report()
+    assert report["aggregate"] < 1.3 * report["best fixed"]
+
+
+def test_a_set_may_name_the_columns(tmp_path):
+    F, y, *_ = series(n=40)
+    run = ca.online(dict(zip("abc", F.T, strict=True)), y, "gaussian", lambda w: [w["c"] == 0.4, w >= 0])
+    ca.save(run, tmp_path / "run.json")
+    assert ca.load(tmp_path / "run.json").update(F, y).weights[:, 2] == pytest.approx(0.4)
+
+
 def test_gaps():
     F, y, *_ = series()
     F[10, 0] = F[20] = y[30] = np.nan
