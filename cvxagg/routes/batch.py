@@ -20,6 +20,8 @@ from cvxagg.losses.kinds import OwnLoss
 from cvxagg.routes import settings
 from cvxagg.routes.certificate import DualPoint, certify_stack
 from cvxagg.routes.program import Point, Program
+from cvxagg.routes.subproblem.base import Multipliers
+from cvxagg.routes.subproblem.interior import CentralPath, central_path
 from cvxagg.routes.subproblem.stacked import OwnHessians, cholesky, pivot, take
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import Order, Sums, dense
@@ -28,6 +30,10 @@ from cvxagg.threads import single_blas
 T = TypeVar("T", bound=Any)
 
 _MOST_STEPS = 25  # Full steps that have not converged by now are going round, or down a tail.
+_MOST_INTERIOR_STEPS = 50  # Most fits take about fifteen.
+_MARGIN = (
+    0.02  # Interior points aim at this share of the gap that is wanted, which also sharpens the weights.
+)
 TILE = 2**15  # Entries of θ that are worked on at once, so that they stay in the core's own cache.
 _PRODUCTS = 2**18  # Entries of the rows' outer products that are held at once.
 _HESSIANS = 2**20  # Entries of the Hessians of one stack.
@@ -74,11 +80,30 @@ class Expansion:
     hessian: Array
     flattest: Array
 
+    def times(self, move: Array) -> Array:
+        return np.einsum("kij,kj->ki", self.hessian, move)
+
     def moved(self, x: Array) -> Expansion:
         """The expansion of the same quadratic about another point."""
-        gradient = self.gradient + np.einsum("kij,kj->ki", self.hessian, x - self.x)
+        gradient = self.gradient + self.times(x - self.x)
         value = self.value + np.vecdot(self.gradient + gradient, x - self.x) / 2
         return replace(self, x=x, value=value, gradient=gradient)
+
+    def in_weights(self, intercept: bool) -> tuple[Array, Array]:
+        """The Hessians and the gradients in the weights alone, if any intercept follows them."""
+        hessian, gradient = self.hessian[:, 1:, 1:], self.gradient[:, 1:]
+        if not intercept:
+            return hessian, gradient
+        means = self.hessian[:, 0, 1:] / self.hessian[:, :1, 0]
+        return hessian - self.hessian[:, 1:, :1] * means[:, None], gradient - self.gradient[:, :1] * means
+
+    def step(self, d: Array, intercept: bool) -> Array:
+        """A move d in the weights, after the move in the intercept that goes with it."""
+        move = np.zeros_like(self.x)
+        move[:, 1:] = d
+        if intercept:
+            move[:, 0] = -(self.gradient[:, 0] + np.vecdot(self.hessian[:, 0], move)) / self.hessian[:, 0, 0]
+        return move
 
 
 def _take(stack: T, kept: np.ndarray) -> T:
@@ -192,8 +217,9 @@ def solve_stack(program: Program, y: Array, weight: Array, total: Array, count: 
     """
     found = Found.blank(count, program.region.size)
     with single_blas(), np.errstate(all="ignore"):
-        if isinstance(program.region.structure, Polyhedral):
-            _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), tol, found).run()
+        polyhedral = isinstance(program.region.structure, Polyhedral)
+        if (path := None if polyhedral else central_path(program)) or polyhedral:
+            _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), tol, found).run(path)
     return found
 
 
@@ -203,67 +229,85 @@ class _Batch:
     tol: float
     found: Found
 
-    def run(self) -> None:
+    def run(self, path: CentralPath | None) -> None:
         samples, program, total = self.samples, self.samples.program, self.samples.total
         which, quadratic = np.arange(len(total)), program.loss.quadratic
-        start = np.append(program.centre * program.intercept, np.zeros(program.region.size))[None]
-        here = samples.expand(which, start, np.full(len(which), quadratic), guess=not quadratic)
-        if quadratic and program.rows.offset is None:  # The constant model is then one step away.
+        w = np.zeros(program.region.size) if path is None else path.shape.origin[: path.size]
+        start = np.append(program.centre * program.intercept, w)[None]
+        here = samples.expand(which, start, np.full(len(which), quadratic), guess=not (quadratic or path))
+        if quadratic and program.rows.offset is None and not w.any():  # The constant is then one step away.
             self.null = here.value - here.gradient[:, 0] ** 2 / here.hessian[:, 0, 0] / 2
         else:
             self.null = samples.constant_models()
         # Least squares needs its rows only once, unless their Gram matrix has lost digits.
-        once = quadratic and _well_conditioned(here)
+        self.once = quadratic and _well_conditioned(here)
         going = (total > _TOTALS[0]) & (total < _TOTALS[1]) & (self.null > 0)
+        if path is None:
+            self._by_pivots(which, here, going)
+        elif going.any():
+            self._by_interior_points(which[going], _take(here, going), path)
+
+    def _by_pivots(self, which: np.ndarray, here: Expansion, going: np.ndarray) -> None:
+        program = self.samples.program
         negligible, near = settings.NEGLIGIBLE_STEP * self.tol, np.zeros(len(which), dtype=bool)
         for _ in range(_MOST_STEPS):
             going &= np.isfinite(here.gradient + here.hessian[:, 0]).all(axis=1)
             which, here, near = which[going], _take(here, going), near[going]
             if not len(which):
                 return
-            x, multipliers = self._step(which, here, exact=once)
-            length = self._length(which, here, x - here.x)
+            (hessian, gradient), region = here.in_weights(program.intercept), program.region.take(which)
+            hessians = OwnHessians(hessian if region.quadratic is None else hessian + region.quadratic)
+            ridge = 0.0 if self.once else settings.DAQP_RIDGE
+            w = pivot(region, hessians, gradient, here.x[:, 1:], self.null[which], ridge)
+            x = here.x + (move := here.step(w - here.x[:, 1:], program.intercept))
+            x[:, 1:], length = w, self._length(which, here, move)
             # At a point that the step would barely move, the step's own dual point is the best one.
             last = near & (length <= negligible) & ((x == 0) == (here.x == 0))[:, 1:].all(axis=1)
             if last.any():
-                ends = multipliers and multipliers.take(last)
-                self._certify(which[last], _take(here, last), ends, x[last])
+                self._certify(which[last], _take(here, last), move[last], Multipliers(x[last, 1:]))
             going = np.isnan(self.found.gaps[which]) & (length < np.inf)
-            near = quadratic | (length**2 <= negligible)
+            near = program.loss.quadratic | (length**2 <= negligible)
             which, here, x, near = which[going], _take(here, going), np.asfortranarray(x[going]), near[going]
-            here = here.moved(x) if once else samples.expand(which, x, near)
-            if (ready := near & (once or not quadratic)).any():
-                ends = multipliers and multipliers.take(going).take(ready)
-                self._certify(which[ready], _take(here, ready), ends)
+            here = here.moved(x) if self.once else self.samples.expand(which, x, near)
+            if (ready := near & (self.once or not program.loss.quadratic)).any():
+                self._certify(which[ready], _take(here, ready))
             going = np.isnan(self.found.gaps[which])
 
-    def _step(self, which: np.ndarray, here: Expansion, *, exact: bool) -> tuple[Array, Any]:
-        """Where each quadratic model is least, with the intercept minimised out."""
-        gradient, hessian, x = here.gradient[:, 1:], here.hessian[:, 1:, 1:], here.x.copy("F")
-        if intercept := self.samples.program.intercept:
-            means = here.hessian[:, 0, 1:] / here.hessian[:, :1, 0]
-            gradient = gradient - here.gradient[:, :1] * means
-            hessian = hessian - here.hessian[:, 1:, :1] * means[:, None]
-        region, multipliers = self.samples.program.region.take(which), None
-        hessians = OwnHessians(hessian if region.quadratic is None else hessian + region.quadratic)
-        x[:, 1:] = pivot(
-            region, hessians, gradient, here.x[:, 1:], self.null[which], settings.DAQP_RIDGE * (not exact)
-        )
-        if intercept:
-            x[:, 0] -= here.gradient[:, 0] / here.hessian[:, 0, 0] + np.vecdot(means, (x - here.x)[:, 1:])
-        return x, multipliers
+    def _by_interior_points(self, which: np.ndarray, here: Expansion, path: CentralPath) -> None:
+        program, wanted = self.samples.program, _MARGIN * self.tol * self.null
+        path.start(here.gradient[:, 1:], wanted[which])
+        for _ in range(_MOST_INTERIOR_STEPS):
+            d, near = path.propose(*here.in_weights(program.intercept), wanted[which])
+            move = here.step(d, program.intercept)
+            # The loss is nearly quadratic while θ moves by less than its unit.
+            length = np.sqrt(np.vecdot(move, here.times(move)) / here.hessian[:, 0, 0]) / program.unit
+            if (near := near & (length <= self.tol**0.5)).sum() > len(which) / 4:
+                (d, multipliers), some = path.multipliers(np.flatnonzero(near)), _take(here, near)
+                some = some if self.once else self.samples.expand(which[near], some.x, near[near])
+                self._certify(which[near], some, some.step(d, program.intercept), multipliers)
+            share = path.advance(np.ones(len(which)) if program.loss.quadratic else 1 / length)
+            x = np.column_stack([here.x[:, 0] + share * move[:, 0], path.weights()])
+            if not (going := np.isnan(self.found.gaps[which]) & np.isfinite(x).all(axis=1)).any():
+                return
+            which, here, x = which[going], _take(here, going), np.asfortranarray(x[going])
+            path.keep(np.flatnonzero(going))
+            here = here.moved(x) if self.once else self.samples.expand(which, x, ~going[going])
 
     def _length(self, which: np.ndarray, here: Expansion, move: Array) -> Array:
         """As for a single fit: the larger of how far θ moves, in units, and its size by the Hessian."""
         program = self.samples.program
         travel = move[:, 0] ** 2 + move[:, 1:] ** 2 @ program.scales**2
-        local = np.vecdot(move, np.einsum("kij,kj->ki", here.hessian, move))
+        local = np.vecdot(move, here.times(move))
         return np.sqrt(np.maximum(travel * program.null / program.unit**2, local) / self.null[which])
 
     def _certify(
-        self, which: np.ndarray, here: Expansion, multipliers: Any, end: Array | None = None
+        self,
+        which: np.ndarray,
+        here: Expansion,
+        move: Array | None = None,
+        multipliers: Multipliers | None = None,
     ) -> None:
-        """Keep the fits that u = ℓ′ proves or, given the `end` of their step, its second-order dual point."""
+        """Keep the fits that u = ℓ′ proves or, given their next `move`, its second-order dual point."""
         samples, null, w = self.samples, self.null[which], here.x[:, 1:]
         if samples.program.rows.offset is not None:  # With the offset, a constant may fit far better.
             null = np.minimum(null, here.value)
@@ -273,8 +317,9 @@ class _Batch:
         program, value = replace(samples.program, **stack), np.maximum(here.value, 0)
         spread = np.sqrt(2 * value * curvature)  # The slopes' root mean square, if the loss were quadratic.
         first, gradient = 0.0 * value, here.gradient
-        if end is not None:
-            first, gradient = samples.fenchel_young(which, here.x, end - here.x), here.moved(end).gradient
+        if move is not None:
+            gradient = gradient + (change := here.times(move))
+            first = np.vecdot(move, change) / 2 if self.once else samples.fenchel_young(which, here.x, move)
         sizes = np.sqrt(np.einsum("kii->ki", here.hessian)[:, 1:] / curvature[:, None])
         terms = np.minimum(program.scales, sizes) * spread[:, None]
         imbalance = gradient[:, 0] / np.maximum(spread, settings.TINY)
@@ -292,11 +337,16 @@ def prove(
     program: Program, w: Array, intercepts: Any, means: Any, dual: DualPoint, gradients: Array, tol: float
 ) -> Found:
     """Certify a stack. `means` has those of ℓ, |ℓ′| and ℓ″ over the rows, and then the least ℓ″."""
-    program, penalty = replace(program, total=1.0), program.region.penalty_at(w)
+    region, program = program.region, replace(program, total=1.0)
+    if isinstance(region.structure, Polyhedral):
+        penalty: Any = region.penalty_at(w)
+    else:  # An interior point is inside the set, and other formulas take one point at a time.
+        penalty = np.array([region.penalty_at(row) for row in w])
+        program = replace(program, region=region.with_structure(None))
     objectives = means[0] + penalty
     point = Point(w, intercepts, objectives, penalty, Sums(means[0], None, *means[1:]), Order.GRADIENT)
     gaps = certify_stack(program, point, dual, tol)
-    if program.can_escape and (far := program.saturated(point)).any() and not program.region.coercive:
+    if program.can_escape and (far := program.saturated(point)).any() and not region.coercive:
         gaps[far] = np.nan  # There may be no optimum, which the single solver decides.
     return Found(w, intercepts, objectives, gaps, gradients, means[0])
 

@@ -173,31 +173,29 @@ def _structured_gap(
 
 def _conic_gap(
     program: Program, point: Point, gradient: Array, noise: Array, multipliers: Multipliers
-) -> float:
+) -> Any:
     """With z in the dual cone, the Lagrangian g·v + ½xᵀPx + c·x − z·(b − Ax) is below g·v + π(v) on the set.
 
     It is convex, so it is least at x if its gradient there vanishes. An entry of that gradient which is more
     than rounding is paid for up to the variable's bound, and is fatal if there is none.
     """
-    form, x, z, size = multipliers.form, multipliers.x, multipliers.z, len(gradient)
+    form, x, z, size = multipliers.form, multipliers.x, multipliers.z, gradient.shape[-1]
     assert form is not None and z is not None
-    if not Barrier(form.cones).holds(z):
-        return np.inf
     residual, terms = form.stationarity(x, z)
-    residual[:size] += gradient
-    allowed = BACKWARD_ERROR * terms
-    allowed[:size] += noise
-    allowed[size:] += (
-        BACKWARD_ERROR
-        * max(program.null, abs(point.objective))
-        / np.maximum(multipliers.sizes, np.abs(x))[size:]
-    )
+    residual[..., :size] += gradient
+    allowed, scale = BACKWARD_ERROR * terms, np.maximum(program.null, abs(point.objective))[..., None]
+    allowed[..., :size] += noise
+    allowed[..., size:] += BACKWARD_ERROR * scale / np.maximum(multipliers.sizes, np.abs(x))[..., size:]
     unpaid = 0.0
     if (wrong := ~(np.abs(residual) <= allowed)).any():
         lower, upper = form.bounds
-        unpaid = float(np.abs(residual[wrong]) @ np.abs(np.where(residual > 0, x - lower, upper - x)[wrong]))
-    own = gradient @ (point.w - x[:size]) + point.penalty - form.objective(x)
-    return float(own + z @ (form.b - form.A @ x) + unpaid)
+        unpaid = np.abs(residual * np.where(wrong, np.where(residual > 0, x - lower, upper - x), 0)).sum(
+            axis=-1
+        )
+    own = np.vecdot(gradient, point.w - x[..., :size]) + point.penalty - form.objective(x)
+    return np.where(
+        Barrier(form.cones).holds(z), own + np.vecdot(z, form.b - (form.A @ x.T).T) + unpaid, np.inf
+    )[()]
 
 
 def newton_duals(program: Program, point: Point, hessian: Hessian, step: Step | None) -> Iterator[DualPoint]:

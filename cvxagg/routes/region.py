@@ -41,7 +41,7 @@ class Region:
         # cvxpy's ids would collide in another process, so the set is built again there.
         return Region, (self.constraint, self.penalty, self.size)
 
-    def with_structure(self, structure: Structure) -> Region:
+    def with_structure(self, structure: Structure | None) -> Region:
         """A region that has only these formulas, which may be a stack, and this one's `quadratic`."""
         region = Region(self.constraint, self.penalty, self.size)
         vars(region).update(structure=structure, quadratic=self.quadratic)

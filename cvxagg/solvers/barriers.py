@@ -70,6 +70,7 @@ def _exponential(z: Array) -> Factors:
 
 def _power(p: Array, z: Array) -> Factors:
     """Φ = −log(g² − c²) − q·log a − p·log b, for z = (a, b, c), g = (a/p)ᵖ(b/q)^q and q = 1 − p."""
+    p = np.resize(p, len(z))
     a, b, c, q = _positive(z[:, 0]), _positive(z[:, 1]), z[:, 2], 1 - p
     g = (a / p) ** p * (b / q) ** q
     below, above, zero = _positive(g - c), _positive(g + c), np.zeros(len(z))
@@ -124,18 +125,19 @@ class Barrier:
                 rows = self.starts[alike, None] + np.arange(length)
                 yield alike, rows, function or partial(_semidefinite, int(np.sqrt(2 * length)))
 
-    def holds(self, z: Array) -> bool:
+    def holds(self, z: Array) -> Any:
         """Whether z is in the dual cone, once it has been moved inward by its own rounding error."""
+        inside = np.isfinite(z).all(axis=-1)  # A stack of points gives a stack of answers.
         for _, rows, function in self.kinds:
             inward = (
                 np.eye(1, rows.shape[1])
                 if function in (_half_line, _second_order)
                 else _inward(function, rows.shape[1])
             )
-            outside = np.isnan(function(z[rows] + _ROUNDING * np.abs(z[rows]) * inward)[0])
-            if not np.isfinite(z[rows]).all() or outside[z[rows].any(axis=1)].any():
-                return False
-        return True
+            cones = z[..., rows].reshape(-1, rows.shape[1])
+            outside = np.isnan(function(cones + _ROUNDING * np.abs(cones) * inward)[0]).any(axis=(1, 2))
+            inside = inside & ~(outside & cones.any(axis=1)).reshape(*z.shape[:-1], -1).any(axis=-1)
+        return inside
 
     def room(self, z: Array, change: Array, most: float) -> float:
         """About the longest multiple of `change`, up to `most`, that keeps z inside."""

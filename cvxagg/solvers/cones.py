@@ -81,8 +81,8 @@ class ConeProgram:
     def polyhedral(self) -> bool:
         return self.linear_rows == len(self.b)
 
-    def objective(self, x: Array) -> float:
-        return float(self.constant + self.c @ x + (0 if self.P is None else x @ (self.P @ x) / 2))
+    def objective(self, x: Array) -> Any:
+        return self.constant + x @ self.c + (0 if self.P is None else np.vecdot(x, (self.P @ x.T).T) / 2)
 
     @cached_property
     def entries(self) -> tuple[Any, Any, Array]:
@@ -123,10 +123,11 @@ class ConeProgram:
 
     def stationarity(self, x: Array, z: Array) -> tuple[Array, Array]:
         """The gradient Px + c + Aᵀz of the Lagrangian, and the size of the terms in each entry."""
-        gradient, terms = self.c + self._transposes[0] @ z, np.abs(self.c) + self._transposes[1] @ np.abs(z)
-        return (
-            (gradient, terms) if self.P is None else (gradient + self.P @ x, terms + abs(self.P) @ np.abs(x))
-        )
+        gradient = self.c + (self._transposes[0] @ z.T).T
+        terms = np.abs(self.c) + (self._transposes[1] @ np.abs(z).T).T
+        if self.P is None:
+            return gradient, terms
+        return gradient + (self.P @ x.T).T, terms + (abs(self.P) @ np.abs(x).T).T
 
     def violation(self, x: Array, margin: Array) -> Array:
         """For each linear row and each cone, a positive number if b − Ax misses it by over `margin`."""

@@ -74,6 +74,34 @@ def test_a_batch_proves_what_single_fits_find(family, shape, intercept, singles)
     )
 
 
+CURVED = {
+    "2-ball": (ca.Ball(2, 0.5), None),
+    "1.5-ball": (ca.Ball(1.5, 0.5), None),
+    "groups": (ca.GroupBall(np.arange(M) // 2, 0.5), None),
+    "entropy": (ca.KLBall(None, 0.3), None),
+    "ordered": (lambda w: [cp.diff(w) <= 0, cp.sum(w) == 1], None),
+    "fused": (ca.Unconstrained(), lambda w: 0.03 * cp.tv(w) + 0.1 * cp.sum_squares(w)),
+}
+
+
+@pytest.mark.parametrize("shape", CURVED)
+@pytest.mark.parametrize(("family", "intercept"), [("gaussian", False), ("bernoulli", True)])
+def test_any_set_is_solved_as_a_batch(family, intercept, shape, singles):
+    (F, Y, loss, W), (constraint, penalty) = problem(family), CURVED[shape]
+    options = {"intercept": intercept, "penalty": penalty, "scale": "link"}
+    many = ca.Model(F, Y[0], loss, constraint, **options).solve_many(Y, W)
+    assert len(singles) <= 1
+    pairs = zip(Y, W, strict=True)
+    agree(many, [ca.Model(F, y, loss, constraint, sample_weight=w, **options) for y, w in pairs], 2e-5)
+
+
+def test_an_interior_point_that_stops_early_earns_no_proof(monkeypatch, singles):
+    F, Y, _, W = problem("gaussian")
+    monkeypatch.setattr("cvxagg.routes.batch._MARGIN", 1e3)
+    ca.Model(F, Y[0], constraint=ca.Ball(2, 0.5)).solve_many(Y, W)
+    assert len(singles) == K
+
+
 @pytest.mark.parametrize("family", ["poisson", "binomial", "gamma", "tweedie", "huber", "absolute"])
 def test_other_losses_with_offsets_and_the_model_s_own_weights(family):
     F, Y, loss, W = problem(family)
