@@ -114,6 +114,34 @@ def _maximiser(shape: ConvexSet, size: int) -> Oracle:
     return argmax
 
 
+@dataclass(frozen=True)
+class _Differences:
+    """What a `Jacobian` offers, by finite differences of a projection. They are taken only if needed."""
+
+    project: Any
+    v: Array
+    nearest: Array
+
+    @property
+    def active(self) -> np.ndarray:
+        return np.arange(len(self.v))
+
+    @cached_property
+    def _factor(self) -> Array:
+        # The step is small beside the set, and large beside the rounding of a distant point.
+        h = np.sqrt(ROUNDING * np.abs(self.v).max() * np.abs(self.nearest).max()) or ROUNDING
+        J = np.array([self.project(v) - self.nearest for v in self.v + h * np.eye(len(self.v))]) / h
+        values, vectors = np.linalg.eigh((J + J.T) / 2)
+        error = np.abs(J - J.T).max() + ROUNDING * np.abs(self.v).max() / h
+        return vectors * np.sqrt(np.where(values > min(error, 0.5), np.minimum(values, 1), 0))
+
+    def root(self, X: Array) -> Array:
+        return X @ self._factor
+
+    def root_transpose(self, X: Array) -> Array:
+        return X @ self._factor.T
+
+
 @dataclass(eq=False)
 class Oracular(Structure):
     """An oracle set, with a penalty that is linear or a ridge."""
@@ -138,7 +166,7 @@ class Oracular(Structure):
         if self.project:  # Its answer lies furthest in the direction that the point came from.
             unit = np.abs(asked[0][2] if asked else self._centre).max() or 1.0
             for v in Z * (unit * np.geomspace(0.5, 50, _PROBES)[:, None]):
-                asked.append(("project", v - (point := self.project(v)), point, np.linalg.norm(v)))
+                asked.append(("project", v - (point := self.project(v)), point, float(np.linalg.norm(v))))
             if np.linalg.norm(self.project(point) - point) > _AGREES * asked[-1][3]:
                 raise ValueError(
                     "the OracleSet's project moves its own answer, so that was not the nearest point"
@@ -182,9 +210,9 @@ class Oracular(Structure):
         return self.penalty.linear + self.penalty.ridge * w
 
     def prox(self, v: Array, step: float) -> tuple[Array, Jacobian]:
-        assert not step, "an oracle gives no derivative, so no solver that needs one is used"
+        assert not (step and self.penalty.kinds()), "the solvers put the penalty in their quadratic"
         nearest = self.project(v) if self.project else nearest_point(self.furthest, v)
-        return nearest, Jacobian(np.arange(0), np.zeros(0))
+        return nearest, _Differences(self.project, v, nearest)  # type: ignore[return-value]
 
     def _projected(self, z: Array, base: Array, distance: float) -> tuple[Array, Array]:
         """Project a point far along z. The result is the furthest point along z − rest, for a small rest."""
@@ -195,8 +223,10 @@ class Oracular(Structure):
 
     def furthest(self, z: Array, base: Array | None = None) -> Array:
         """A point with the largest z·w or, by projection from near `base`, with nearly that."""
-        if self.argmax:
-            return self.argmax(z)
+        if self.argmax:  # Only the direction matters, and the user's function may square it.
+            return self.argmax(
+                z / top if 0 < (top := np.abs(z).max()) < np.inf else np.nan_to_num(np.sign(z))
+            )
         if base is None:
             base = self.furthest(z, self._centre)
         return self._projected(z, base, _FAR * (np.abs(base).max() or 1.0))[0]

@@ -1,12 +1,14 @@
 """The best place to move some mass to, when the cost of moving it is limited."""
 
+from typing import Any
+
 import numpy as np
 
 from cvxagg.geometry.norms import ROUNDING
 from cvxagg.inputs import Array
 
 
-def best_transport(prior: Array, cost: Array, radius: float, z: Array) -> Array:
+def best_transport(prior: Array, cost: Array, radius: float, z: Array) -> Any:
     """The w with the largest z·w that `prior` can be moved to. `cost` is a matrix, or places on a line.
 
     At a price for the cost, each column's mass goes its own best way. The right price is the one at which a
@@ -43,4 +45,4 @@ def _best_ends(z: Array, price: float, cost: Array) -> np.ndarray:
         worth = (z + sign * price * places)[along]
         ends[side, along] = along[np.maximum.accumulate(steps * (worth == np.maximum.accumulate(worth)))]
     left, right = z[ends] - price * np.abs(places[ends] - places)
-    return np.where(left >= right, *ends)
+    return np.where(left >= right, ends[0], ends[1])

@@ -69,7 +69,8 @@ class Region:
     @cached_property
     def symbols(self) -> Symbols:
         with CVXPY_LOCK:
-            return Symbols(w := cp.Variable(self.size, name="w"), *self.in_cvxpy(w))
+            w = cp.Variable(self.size, name="w")
+            return Symbols(w, *self.in_cvxpy(w))
 
     @cached_property
     def _penalty_alone(self) -> Symbols:

@@ -79,6 +79,13 @@ def test_kinks_quadratics_and_few_rows(name):
     agree((-np.exp(F / 3), y + 0.5, "gamma"), *PAIRS[name])
 
 
+def test_a_projection_copes_with_columns_of_very_different_sizes():
+    F = (rng.normal(size=(200, 1)) + 0.1 * rng.normal(size=(200, 60))) * np.geomspace(0.01, 100, 60)
+    y = F[:, 30] + 0.3 * rng.normal(size=200)
+    for shape in ca.Ball(2), ca.NonNegative():
+        agree((F, y, "gaussian"), ca.OracleSet(project=shape.project), shape, intercept=True)
+
+
 @pytest.mark.parametrize("n", [60, 400])
 def test_the_birkhoff_polytope(n):
     def matching(z):

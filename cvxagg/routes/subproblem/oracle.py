@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cvxagg.geometry.oracle import Oracular
+from cvxagg.geometry.recognise import Terms
 from cvxagg.geometry.wolfe import Corral
 from cvxagg.inputs import Array
 from cvxagg.routes import settings
@@ -17,12 +18,14 @@ from cvxagg.routes.hessian import Hessian, Quadratic
 from cvxagg.routes.outcome import SolverFailure
 from cvxagg.routes.region import Region
 from cvxagg.routes.subproblem.base import Multipliers, Step, Subproblem
+from cvxagg.routes.subproblem.semismooth import Semismooth
 
 _SPARE_DIGITS = 1e-5  # With few weights a round is cheap, so we go this far past the tolerance.
 _SPARSE_ATOM = 0.04  # Gathering this share of the columns costs about what a product with all of them does.
 _MEMORY = 10  # A spectral step may raise the objective, as long as it stays below this many earlier values.
 _GAP_EVERY = 3  # Steps between looks at the gap.
-_MOST_SPECTRAL = 3_000  # Steps, after which the Hessian is too ill-conditioned for a first-order method.
+_SPECTRAL_STEPS = 10  # For each weight. More would cost what Newton's method on the projection does.
+_LARGEST_DIFFERENCED = 500  # Weights. Each costs a projection in every Newton step.
 _CACHE_ENTRIES = 2**17  # A root with more is read from memory, where single precision is twice as fast.
 _SINGLE = 1e-6  # The share of its first gap that a solve in single precision can be asked to reach.
 
@@ -129,7 +132,7 @@ class SpectralGradient(_ByOracle):
     """Projected gradient steps of Barzilai and Borwein's length (Birgin, Martínez and Raydan, 2000)."""
 
     name = "projected gradient"
-    length = 0.0
+    length, gave_up = 0.0, False
     last: Array | None = None
 
     def _prepare(self) -> None:
@@ -152,8 +155,10 @@ class SpectralGradient(_ByOracle):
         slope = gradient if x is w else gradient + self.hessian.times(x - w)
         level, first = float((gradient + slope) @ (x - w)) / 2, 0.0
         self.length = self.length or 1 / float(np.mean(self.hessian.size**2))
-        for count in range(_MOST_SPECTRAL):
-            d = structure.prox(x - self.length * slope, 0.0)[0] - x
+        for count in range(0 if self.gave_up else _SPECTRAL_STEPS * (len(w) + 20)):
+            if not np.isfinite(target := x - self.length * slope).all():
+                break
+            d = structure.prox(target, 0.0)[0] - x
             residual = float(np.linalg.norm(d)) / self.length
             blur = settings.ROUNDING * float(np.linalg.norm(x) / self.length + np.linalg.norm(slope))
             first, wanted = first or residual, max(self.gap, forcing * abs(level + values[-1]))
@@ -179,7 +184,23 @@ class SpectralGradient(_ByOracle):
             # A point that is projected from much further away than this would lose too many digits.
             longest = float(np.abs(x).max() / (_SINGLE * np.abs(slope).max() + settings.TINY))
             self.length = min(float(d @ d) / max(square, settings.TINY), longest) or self.length
+        self.gave_up = True
         raise SolverFailure("projected gradient steps converged too slowly")
+
+
+class ByDifferences(_ByOracle):
+    """For ill-conditioned steps: semismooth Newton, with the projection's derivative by differences."""
+
+    name = Semismooth.name
+
+    def _prepare(self) -> None:
+        self.solver = Semismooth(self.region.with_structure(replace(self.structure, penalty=Terms())))
+
+    def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
+        step = self.solver.solve(
+            Quadratic(gradient, self.hessian, settings.ROUNDING * np.abs(gradient)), w, forcing
+        )
+        return self.structure.prox(step.w, 0.0)[0], step.error
 
 
 def oracle_solvers(
@@ -188,5 +209,6 @@ def oracle_solvers(
     """The projection first, if there is one."""
     assert isinstance(region.structure, Oracular)
     gap = tol * null / 2 * (_SPARE_DIGITS if region.size <= settings.FEWEST_PRICED else 1)
-    kinds = [SpectralGradient, FrankWolfe] if region.structure.project else [FrankWolfe]
+    kinds: list[type[_ByOracle]] = [SpectralGradient] if region.structure.project else []
+    kinds += [ByDifferences] * (bool(kinds) and region.size <= _LARGEST_DIFFERENCED) + [FrankWolfe]
     return [kind(region, null, gap, stop) for kind in kinds]
