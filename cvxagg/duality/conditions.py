@@ -8,7 +8,6 @@ bounded when the set is not, and changes nothing at the optimum.
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from cvxagg.duality.traced import Traced
 from cvxagg.duality.wording import Witness
 from cvxagg.errors import ConvergenceError
 from cvxagg.inputs import Array
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.routes import settings
 from cvxagg.routes.hessian import Hessian, Quadratic
 from cvxagg.routes.subproblem.polish import Polisher

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cvxagg.duality.dual import dual_problem
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes.certificate import Solution
 from cvxagg.routes.intercept import as_column
 from cvxagg.routes.program import Program

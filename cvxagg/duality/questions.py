@@ -1,10 +1,10 @@
 """The methods of a `Fit` that its optimality conditions answer. None costs anything until it is called."""
 
-from functools import cached_property
 from typing import Any
 
 from cvxagg.duality import conditions, explanation, sensitivity, ties
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.tables import Table
 
 

@@ -6,13 +6,13 @@ half-life, and the core's own subproblem solvers minimise them over the set.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from cvxagg.inputs import Array, RowsError
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Gaussian
 from cvxagg.losses.base import REAL, PiecewiseLinear
 from cvxagg.routes.hessian import quadratic, read_hessian

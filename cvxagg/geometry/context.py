@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.inputs import Array, Names, as_floats, listed, refuse_misaligned
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 
 
 @dataclass(eq=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from cvxagg.geometry.norms import dual_exponent, norm, project_unit_ball
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.geometry.structure import SUM_ERROR, Jacobian, Structure
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 
 
 @dataclass(frozen=True)

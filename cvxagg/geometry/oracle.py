@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from cvxagg.geometry.recognise import Description, Terms, UnstructuredError
 from cvxagg.geometry.structure import Jacobian, Structure
 from cvxagg.geometry.wolfe import nearest_point
 from cvxagg.inputs import Array, as_floats
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 
 # How many times the set's own size a point is sent away before it is projected. The projection then lies
 # about as far in that direction as any point does, and has lost that many units of rounding.

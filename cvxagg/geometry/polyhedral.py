@@ -8,7 +8,6 @@ budget's level, the lasso and the ridge may then differ from one problem to the 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import scipy.sparse as sp
 from cvxagg.geometry.norms import ROUNDING
 from cvxagg.geometry.structure import SUM_ERROR, Jacobian, Structure
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.solvers.cones import ConeProgram, Cones
 
 _MOST_ROOT_STEPS = 200  # Newton's method ends in about ten. This many bisections exhaust double precision.

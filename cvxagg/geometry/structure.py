@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 
 SUM_ERROR = 1e-13  # The rounding error of a long sum, as a share of its terms.
 

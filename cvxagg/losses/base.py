@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from cvxagg.inheritance import Absent, outdated, owner
 from cvxagg.inputs import Array, refuse_rows
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.losses.calculus import MAGNITUDES, differentiate, domain_of
 from cvxagg.solvers.cones import CVXPY_LOCK
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from cvxagg.folds import copies
 from cvxagg.inputs import Array, Names
+from cvxagg.lazy import cached_property
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, LeaveOut, Rows, weighted_totals
 from cvxagg.mixcobra.reading import read_predictions
 from cvxagg.mixcobra.smoother import Mask, Tile

@@ -1,7 +1,6 @@
 """COBRA: average the rows on which enough machines predict what they predict for the query."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cvxagg.inputs import Array, refuse_misaligned
+from cvxagg.lazy import cached_property
 from cvxagg.mixcobra.combiner import Combiner, Explanation, means, spread
 from cvxagg.mixcobra.leave_out import Rows
 from cvxagg.mixcobra.reading import read_training

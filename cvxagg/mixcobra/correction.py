@@ -11,13 +11,13 @@ much more than no correction at all.
 """
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.mixcobra.combiner import Explanation, spread
 from cvxagg.mixcobra.leave_out import Rows
 from cvxagg.mixcobra.mixture import MixCobra

@@ -1,7 +1,6 @@
 """MixCobra: a kernel average over the inputs and the machines' predictions together."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from cvxagg import inputs
 from cvxagg.folds import copies
 from cvxagg.inputs import Array, Names
+from cvxagg.lazy import cached_property
 from cvxagg.mixcobra.combiner import Combiner, Explanation, means, spread
 from cvxagg.mixcobra.kernels import Kernel
 from cvxagg.mixcobra.leave_out import SCORED_ROWS, Rows, sample_rows

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.mixcobra.kernels import NEGLIGIBLE, UNDERFLOW, Kernel, evaluate, exponentiate
 from cvxagg.mixcobra.tiles import map_tiles, product
 

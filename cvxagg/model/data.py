@@ -1,7 +1,6 @@
 """Check a user's data once, and put it in the form that the routes take."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names, named_columns, refuse_rows
+from cvxagg.lazy import cached_property
 from cvxagg.losses import (
     Family,
     LogScore,

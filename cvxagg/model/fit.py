@@ -1,7 +1,6 @@
 """The result of a fit."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from cvxagg.duality.questions import Questions
 from cvxagg.duality.ties import duplicate_notes, share_evenly, tie_notes
 from cvxagg.geometry.base import ConvexSet
 from cvxagg.inputs import Array, listed
+from cvxagg.lazy import cached_property
 from cvxagg.model import assessment
 from cvxagg.model.intervals import intervals
 from cvxagg.model.predictor import Predictor

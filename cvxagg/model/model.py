@@ -6,7 +6,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from os import PathLike
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from cvxagg.errors import ConvergenceError
 from cvxagg.geometry import SetLike, Simplex, as_set
 from cvxagg.geometry.context import Context, Table, read_frame, take_rows
 from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.losses import LogScore, Loss, Quantile, as_loss
 from cvxagg.model import many
 from cvxagg.model.data import Data, read_data

@@ -6,7 +6,7 @@ import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
 from cvxagg.geometry import ConvexSet, SetLike
 from cvxagg.inputs import Array, as_floats
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.losses import LogScore
 from cvxagg.model.fit import Fit, make_fit
 from cvxagg.model.model import Model

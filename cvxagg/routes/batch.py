@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses.kinds import OwnLoss
 from cvxagg.routes import settings
 from cvxagg.routes.certificate import DualPoint, certify_stack

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, cg
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes.program import Program
 from cvxagg.routes.settings import (
     EPSILON,

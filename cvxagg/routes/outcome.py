@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 
 Kind = Literal["start", "step", "columns", "solve", "conditioning", "retry", "polish"]
 

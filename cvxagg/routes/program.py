@@ -6,13 +6,13 @@ Minimise mean ℓ(Fw + intercept + offset, y) + linear·w + π(w) over a set.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses.base import LinkedLoss, PiecewiseLinear, SmoothLoss
 from cvxagg.losses.families import Gaussian
 from cvxagg.losses.kinds import OwnLoss, of_its_kind

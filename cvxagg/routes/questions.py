@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from cvxagg.errors import ConvergenceError, InfeasibleError
 from cvxagg.geometry.base import ConvexSet, Projectable, Supported
 from cvxagg.geometry.extremes import rays
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes import settings
 from cvxagg.solvers.backends import Answer, Solver
 from cvxagg.solvers.cones import ConeProgram

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.geometry.recognise import Description, UnstructuredError, read_terms
 from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.routes import settings
 from cvxagg.routes.questions import Compiled
 from cvxagg.routes.symbols import Penalty, Symbols

@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes import settings
 from cvxagg.routes.batch import TILE, Found, prove, solve_stack, stack_size
 from cvxagg.routes.certificate import DualPoint

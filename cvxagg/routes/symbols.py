@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from cvxagg.geometry.base import checked, is_integer
 from cvxagg.geometry.context import Context
 from cvxagg.geometry.recognise import many_rows
 from cvxagg.inputs import Array
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 from cvxagg.routes import settings
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, compile_problem
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.threads import in_threads
 
 R = TypeVar("R")
@@ -88,7 +89,7 @@ class Rows:
         best = np.argpartition(-gains, count)[:count] if count < len(gains) else np.arange(len(gains))
         return best[gains[best] > -np.inf]
 
-    @functools.cached_property
+    @cached_property
     def first_look(self) -> tuple[Array, Array] | None:
         """Each column's sum of squares and its product with the centred y, if one read of F can give both.
 
@@ -143,7 +144,7 @@ class Rows:
         """`values`, which has a row for each row, times the rows' weights."""
         return values if self.weight is None else (self.weight * values.T).T
 
-    @functools.cached_property
+    @cached_property
     def _blocks(self) -> list["Rows"]:
         # The cut depends on the shape alone, so a sum is the same whatever the number of threads.
         n = self.shape[0]
@@ -156,7 +157,7 @@ class Rows:
         blocks = [self.take(slice(start, start + length)) for start in range(0, n, length)]
         return [block for block in blocks if block.weight is None or block.weight.any()]
 
-    @functools.cached_property
+    @cached_property
     def _is_ready(self) -> bool:
         plain = self.transform is None and self.F.dtype == np.float64
         return plain and (self.weight is None or bool(self.weight.all()))

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
 from cvxagg.solvers.cones import CVXPY_LOCK, ConeProgram, in_cones
+from cvxagg.threads import allowed_threads
 
 T = TypeVar("T")
 Status = Literal["solved", "almost solved", "infeasible", "unbounded", "limit", "stalled"]
@@ -120,6 +121,7 @@ def _clarabel(
 
     settings, cones = clarabel.DefaultSettings(), program.cones
     ours = {"verbose": False, "tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
+    ours["max_threads"] = allowed_threads()  # Its own default is every core.
     if conservative:
         ours |= {"max_step_fraction": 0.8, "static_regularization_constant": 1e-11}
     for key, value in {**ours, **options}.items():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import compress
 from numbers import Integral
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.inputs import Array
-from cvxagg.lazy import cp
+from cvxagg.lazy import cached_property, cp
 
 # cvxpy numbers its expressions with a global counter and compiles under global flags.
 CVXPY_LOCK = threading.RLock()

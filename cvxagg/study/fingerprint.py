@@ -10,12 +10,13 @@ import inspect
 import linecache
 import types
 from collections.abc import Iterator
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cvxagg.lazy import cached_property
 from cvxagg.study.shipping import library_version
 
 _METHODS = (types.FunctionType, property, cached_property, staticmethod, classmethod)

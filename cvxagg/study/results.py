@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from cvxagg.lazy import cached_property
 from cvxagg.study import summaries
 from cvxagg.study.journal import Row
 from cvxagg.study.latex import PaperTable

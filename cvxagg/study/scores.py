@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.study.journal import Row
 
 SHIFT = 0.01  # Seconds. The customary shift of ten seconds would make every time here look the same.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
 from cvxagg.geometry.norms import norm
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Bernoulli, Gaussian, Poisson
 from cvxagg.theory.extent import Extent
 from cvxagg.theory.families import curvature_range, growth, inside, kind, redefines

@@ -1,7 +1,6 @@
 """How far a set reaches, from its support function. Every answer errs on the large side."""
 
 from contextlib import suppress
-from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +11,7 @@ from cvxagg.geometry.base import ConvexSet, Supported
 from cvxagg.geometry.extremes import rays
 from cvxagg.geometry.norms import dual_exponent, norm
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes.region import Region
 from cvxagg.solvers.cones import CVXPY_LOCK
 

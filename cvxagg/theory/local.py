@@ -6,12 +6,12 @@ Hessian. docs/theory.md has the proofs.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import exprel, gammainc
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Bernoulli, Gaussian, Poisson
 from cvxagg.theory.constants import Constants
 from cvxagg.theory.families import curvature_range, decay, growth

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from cvxagg.geometry import SetLike, as_set
 from cvxagg.geometry.base import without_rows
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Binomial
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table

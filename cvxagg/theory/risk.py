@@ -1,7 +1,6 @@
 """The KL risk of weights, and the oracle that minimises it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cvxagg.geometry import SetLike
 from cvxagg.inputs import Array, as_floats, refuse_non_finite
+from cvxagg.lazy import cached_property
 from cvxagg.model import Model
 from cvxagg.theory.truth import Truth, dispersion, named, read_truth
 

@@ -1,10 +1,9 @@
 """The law of V, the length of the centred score ξ in the inverse of a Hessian."""
 
-from functools import cached_property
-
 import numpy as np
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Bernoulli, Gaussian
 from cvxagg.theory.constants import Constants
 from cvxagg.theory.formulas import bernstein, cantelli, quadratic_form

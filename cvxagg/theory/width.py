@@ -8,13 +8,13 @@ random design pays twice the Rademacher width of J·f on top. When the true mean
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.losses import Bernoulli, Gaussian
 from cvxagg.theory.constants import Constants
 from cvxagg.theory.formulas import bernstein, cantelli

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.errors import InfeasibleError
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes.region import Region
 from cvxagg.solvers.backends import Solver
 from cvxagg.solvers.cones import ConeProgram, Cones

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -13,6 +12,7 @@ import polars as pl
 from cvxagg.cli.files.layout import name_key
 from cvxagg.cli.files.numerals import EITHER_WAY, LOOKS_NUMERIC, Numerals
 from cvxagg.inputs import Array, RowsError, listed
+from cvxagg.lazy import cached_property
 
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")

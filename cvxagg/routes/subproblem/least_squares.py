@@ -11,13 +11,12 @@ magnitude. Householder's method with sorted rows and pivoted columns is stable a
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack, qr
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.routes import settings
 from cvxagg.routes.hessian import Hessian
 from cvxagg.solvers.bordered import factorise
