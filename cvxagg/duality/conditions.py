@@ -161,9 +161,11 @@ class Conditions(Optimum):
             None, np.zeros(1), sp.csc_array((len(dual), 1)), dual, replace(form.cones, zero=0)
         )
         slack = (form.b - form.A @ x)[form.cones.zero :]
+        if (outside := _distance(form, x)) > ZERO * self.unit:  # Other auxiliary values may do better.
+            outside = min(outside, self.region.violation(self.w))
         return [
             ("stationarity", "gradient + Px + c + A'z = 0", float(np.abs(stationarity).max())),
-            ("primal feasibility", "b - Ax in K", _distance(form, x)),
+            ("primal feasibility", "b - Ax in K", outside),
             ("dual feasibility", "z in K*", _distance(inside, np.zeros(1))),
             ("complementary slackness", "z'(b - Ax) = 0", abs(float(z[form.cones.zero :] @ slack))),
         ]

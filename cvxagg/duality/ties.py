@@ -22,7 +22,7 @@ from cvxagg.geometry.curved import Grouped, PowerBall
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array, listed
 from cvxagg.losses import Huber, LogScore
-from cvxagg.losses.base import Family
+from cvxagg.losses.base import Family, PiecewiseLinear
 from cvxagg.losses.kinds import OwnLoss
 from cvxagg.losses.pools import PoissonPool
 from cvxagg.routes import settings
@@ -41,6 +41,7 @@ _APART = 1e-6  # Optimal weights differ if they do so by this share of their siz
 _APART_IF_CURVED = 1e-3  # or by this where a solver's error enters by its square root.
 # Matrix entries, up to which a summary looks for ties without being asked. That takes a fraction of a second.
 _UNASKED = 100_000
+_ROW_COST = 5  # An entry counts this many times if its row has cones of its own.
 _ENDLESS = 1e6  # A range of this many times the weights' own effect is taken to have no end.
 _TIES = "The weights are not unique: others fit as well. prediction_range(F) spans their predictions."
 _MAY_TIE = (
@@ -117,8 +118,9 @@ class Face:
     def is_point(self) -> bool:
         # A set with more than one point is wide along any direction that has no pattern.
         probe = np.sin(np.arange(1.0, len(self.columns) + 1) ** 2) / self.sizes[: len(self.columns)]
+        exact = self.form.polyhedral and (_is_strict(self.at.program) or not self.at.program.smooth)
         for move, length in (self._farthest(side * probe, 1.0) for side in (1, -1)):
-            if self.form.polyhedral and length > _APART:
+            if exact and length > _APART:
                 return False
             if length > _APART_IF_CURVED and self._fits_as_well(move * (_APART_IF_CURVED / length)):
                 return False
@@ -166,26 +168,45 @@ def _is_definite(hessian: Any, program: Program, columns: np.ndarray) -> bool:
     return not failed and bool(factor.diagonal().min(initial=1) ** 2 > settings.WELL_CONDITIONED)
 
 
-def optimal_face(fit: Any, limit: float = np.inf) -> Face | None:
-    """None if it is known without a search that the fit is the only optimum."""
+def optimal_face(fit: Any, limit: float = np.inf, *, local: bool = False) -> Face | None:
+    """None if it is known without a search that the fit is the only optimum.
+
+    A `local` face need only be right near the fit, which is enough to tell whether it is a point.
+    """
     if not fit.converged:
         raise ValueError("this fit did not converge, so its weights are not among the optimal ones")
     at = Optimum(fit).refuse_changes()
     with np.errstate(all="ignore"):
         if not _is_strict(at.program):
-            return _with_free_theta(at, limit)
+            return _with_free_theta(at, limit, local)
         return None if _plainly_unique(at) else _with_fixed_theta(at, limit)
 
 
-def _with_free_theta(at: Optimum, limit: float) -> Face | None:
-    program, size = at.program, len(at.w)
-    if program.smooth and conic_size(program) > _UNASKED >= len(columns := at.candidates) ** 2 > 0:
+def _near_kinks(at: Optimum) -> tuple[Program, Array]:
+    """The problem on the rows at a kink, and the gradient of the others in the weights and the intercept."""
+    program, rows = at.program, at.program.rows.ready()
+    theta, pieces = rows.theta(at.w, at.intercept), program.loss.pieces(rows.y)
+    distance = np.abs(theta - pieces.kinks).min(axis=0)
+    near = distance <= max(FAINT * program.unit, distance.min())
+    slopes = rows.weigh(pieces.first + (pieces.rises * (theta > pieces.kinks)).sum(axis=0)) * ~near
+    gradient = np.append(rows.transpose_times(slopes), slopes.sum()) / program.total
+    return replace(program, rows=rows.take(np.flatnonzero(near))), gradient
+
+
+def _with_free_theta(at: Optimum, limit: float, local: bool) -> Face | None:
+    program, size, rest = at.program, len(at.w), np.zeros(len(at.w) + 1)
+    if local and isinstance(program.loss, PiecewiseLinear) and not program.rows.implicit:
+        program, rest = _near_kinks(at)
+    if (
+        program.smooth
+        and _ROW_COST * conic_size(program) > _UNASKED >= len(columns := at.candidates) ** 2 > 0
+    ):
         # Enough rows are mostly on curved pieces of the loss, which saves a large cone program.
         part = program.restrict(columns, program.region)
         sums = part.evaluate(at.w[columns], at.intercept, Order.GRAM, 0.0).sums
         if _is_definite(read_hessian(part, sums, Order.GRAM, None).gram, program, columns):
             return None
-    if conic_size(program) > limit:
+    if _ROW_COST * conic_size(program) > limit:
         raise _TooLargeError
     problem, w = textbook(program)
     level = [problem.var_dict["intercept"]] if program.intercept else []
@@ -193,7 +214,9 @@ def _with_free_theta(at: Optimum, limit: float) -> Face | None:
         np.append(at.w, [at.intercept] * len(level)),
         np.append(at.sizes, [program.unit] * len(level)),
     )
-    steps, sizes = _no_worse(at, compile_problem(problem, [w, *level]), here, 0 * here, sizes)
+    form = compile_problem(problem, [w, *level])
+    form = replace(form, c=form.c + np.append(rest[: len(here)], np.zeros(len(form.c) - len(here))))
+    steps, sizes = _no_worse(at, form, here, 0 * here, sizes)
     return Face(at, steps, np.arange(size), sizes, 1.0 * (np.arange(len(here)) == size))
 
 
@@ -251,7 +274,7 @@ def _with_equalities(form: ConeProgram, normals: Any) -> ConeProgram:
 
 
 def is_unique(fit: Any, limit: float = np.inf) -> bool:
-    face = optimal_face(fit, limit)
+    face = optimal_face(fit, limit, local=True)
     return face is None or face.is_point()
 
 

@@ -147,7 +147,7 @@ def _choices(columns: Any, names: list[str], w: Array, region: Region, *, by_wei
     if columns is None:
         order = (np.argsort(-np.abs(w), kind="stable") if by_weight else np.arange(len(w))).tolist()
         count = 3 if len(w) > 2 and _fixes_sum(region) else 2
-        edge = min(max(np.count_nonzero(w) + 1, count), len(w))  # Just past the last weight in use.
+        edge = min(max(int(np.count_nonzero(w)) + 1, count), len(w))  # Just past the last weight in use.
         mixes = (sorted(order[:heavy] + order[edge - count + heavy : edge]) for heavy in range(count, -1, -1))
         return [list(chosen) for chosen in dict.fromkeys(map(tuple, mixes))]
     chosen = [names.index(column) if column in names else column for column in columns]
@@ -187,10 +187,10 @@ def _losses(loss: Any, frame: Array, points: Array, intercept: float, block: Row
 
 def _objective(at: Optimum, plane: Plane, window: Array) -> tuple[Array, Array, Array]:
     program = at.program
-    frame, fine = np.column_stack([plane.origin, plane.basis]), np.linspace(*window, _GRID).T
+    frame, fine = np.column_stack([plane.origin, plane.basis]), np.linspace(window[0], window[1], _GRID).T
 
     def on_grid(function: Any, count: int) -> Array:
-        axes = np.linspace(*window, count).T
+        axes = np.linspace(window[0], window[1], count).T
         values = np.reshape(
             function(np.array([np.ones(count**2), *map(np.ravel, np.meshgrid(*axes))])), (count, -1)
         )

@@ -67,6 +67,9 @@ CASES = {
     "classes": (False, lambda: ca.aggregate(np.stack([tied, -tied], 2), 1 - labels, "multinomial", free)),
     "odd median": (True, lambda: ca.aggregate(np.ones(59), y[:59], "absolute", free)),
     "even median": (False, lambda: ca.aggregate(np.ones(60), y, "absolute", free)),
+    "even median of many": (False, lambda: ca.aggregate(np.ones(5000), np.arange(5000), "absolute", free)),
+    "quantile": (True, lambda: ca.aggregate(F, y, ca.Quantile(0.71), intercept=True)),
+    "quantile, a mean of two": (False, lambda: ca.aggregate(tied, y, ca.Quantile(0.71), intercept=True)),
     "huber": (True, lambda: ca.aggregate(F, y, ca.Huber(0.1))),
     "huber between outliers": (False, lambda: ca.aggregate(np.ones(2), [-5, 5], ca.Huber(1), free)),
 }
