@@ -190,7 +190,8 @@ def canonical(model: Any) -> Canonical:
         symbols = model.program.region.symbols
         penalty = compile_problem(cp.Problem(cp.Minimize(symbols.penalty)), [symbols.w])
     sources = [
-        (f"{origin.part}: {origin.text}", origin.line) for origin in witness.origins(problem.constraints)
+        (f"{origin.part}: {origin.text}", origin.line)
+        for origin in witness.origins(problem.constraints, model.names)
     ]
     sources += [(f"the penalty: {short(symbols.penalty)}", ""), ("a variable's attribute", "")]
     sources += [(f"the loss: {model.family.name}", "")]

@@ -78,7 +78,7 @@ class Conditions(Optimum):
         with Witness() as witness:
             super().__init__(fit)
             self.constraints = [] if self.region.oracle else self.region.symbols.constraints
-        self.origins = witness.origins(self.constraints)
+        self.origins = witness.origins(self.constraints, fit.names)
         self.refuse_changes()
 
     @cached_property

@@ -87,11 +87,20 @@ class _Sensitivity:
             solver = ConicSubproblem(program.region, program.units, program.null, form=form, last=last)
             return [solver.solve(self.model, self.at.w, 0.0).w for _ in range(2)][-1] - self.w
 
+    def _two_moves(self, move: Array) -> tuple[Array, Array]:
+        """Two estimates of the weights' change, whose errors cancel in their mean."""
+        sign = self.parameter.is_nonneg() - self.parameter.is_nonpos()
+        for side in 1, -1:
+            if np.any(sign * (self.value - side * move) < 0):  # At the end of its range it has only one side.
+                whole, half = (side * self._one_side(side * move * share) for share in (1, 0.5))
+                return 2 * half, 6 * half - 2 * whole
+        return self._one_side(move), -self._one_side(-move)
+
     def both_sides(self, direction: Array) -> Array:
         """The derivative along `direction` by a step to each side."""
         for length in np.multiply(_STEPS, self.unit):
             try:
-                up, down = self._one_side(length * direction), -self._one_side(-length * direction)
+                up, down = self._two_moves(length * direction)
             except (ValueError, InfeasibleError, SolverFailure, ConvergenceError) as error:
                 reason = f"to one side of this value there is no optimum to be had ({error})"
                 continue
@@ -116,7 +125,7 @@ class _Sensitivity:
         entries = np.eye(self.value.size).reshape(-1, *shape)
         entries = (entries + np.swapaxes(entries, 1, 2)) / 2 if symmetric else entries
         # One direction with no pattern meets any kink that there is.
-        mix = np.sin(np.arange(1.0, len(entries) + 1) ** 2) / np.sin(1)
+        mix = np.append(1.0, 1 + np.sin(np.arange(1.0, len(entries)) ** 2) / 2)
         probed = self.both_sides(np.tensordot(mix, entries, 1))
         slopes = np.array([self.tangent(entry) for entry in entries])
         if not self.agree(mix @ slopes, probed, _AGREES, 0.1 * _AGREES / self.unit):

@@ -280,15 +280,14 @@ def is_unique(fit: Any, limit: float = np.inf) -> bool:
 
 def tie_notes(fit: Any) -> tuple[str, ...]:
     """What a summary says of other optimal weights, as far as that is soon found out."""
-    known = vars(fit)
-    if "unique" not in known and "_doubts" not in known:
+    if "unique" not in vars(fit):
         try:
-            known["unique"] = is_unique(fit, _UNASKED)
+            vars(fit)["unique"] = is_unique(fit, _UNASKED)
         except _TooLargeError as error:
-            known["_doubts"] = error.args
+            return error.args
         except (ValueError, ConvergenceError):  # Asking for `fit.unique` gives the reason.
             return ()
-    return known["_doubts"] if "unique" not in known else () if known["unique"] else (_TIES,)
+    return () if fit.unique else (_TIES,)
 
 
 def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:

@@ -6,12 +6,15 @@ import inspect
 import linecache
 import re
 import sys
+from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from cvxagg.geometry.base import ConvexSet, FreeTail, Intersection
+from cvxagg.geometry.base import ConvexSet, FreeTail, FunctionSet, Intersection
+from cvxagg.inputs import Names
 from cvxagg.lazy import cp
 
 _SPELLINGS = {
@@ -19,6 +22,7 @@ _SPELLINGS = {
     r"Promote\(([^()]*), \([\d, ]*\)\)": r"\1",
     r"Pnorm(Approx)?\(": "norm(",
     r"PowerApprox\(": "power(",
+    r"np\.float64\(([^()]*)\)": r"\1",
     r"\bSum\(": "sum(",
     r"\+ -": "- ",
     r"(\d)\.0?(?![\de])": r"\1",
@@ -33,6 +37,10 @@ def short(item: object, most: int = 60) -> str:
     for pattern, replacement in {} if isinstance(item, ConvexSet) else _SPELLINGS.items():
         text = re.sub(pattern, replacement, text)
     text = re.sub(r"\d+\.\d{7,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", text)
+    return _clipped(text, most)
+
+
+def _clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most // 2] + " … " + text[3 - most // 2 :]
 
 
@@ -69,30 +77,31 @@ class Witness:
         if name in ("constraints", "__call__") and isinstance(result, list):
             part = frame.f_locals.get("self")
             if isinstance(part, ConvexSet) and not isinstance(part, Intersection | FreeTail):
-                label = repr(part).partition("(")[0].partition(" object at ")[0]
+                label = repr(part) if isinstance(part, FunctionSet) else type(part).__name__
                 self._parts |= {item.id: label for item in result if isinstance(item, cp.Constraint)}
         elif _package(frame) == "cvxpy" and caller and _package(caller) not in ("cvxpy", "cvxagg"):
             made = frame.f_locals.get("self") if name == "__init__" else result
             if isinstance(made, cp.Constraint):
                 self._sources[made.id] = _source(caller)
 
-    def origins(self, constraints: list[cp.Constraint]) -> list[Origin]:
+    def origins(self, constraints: list[cp.Constraint], names: Names | None) -> list[Origin]:
         sources = [self._sources.get(item.id, ("", "")) for item in constraints]
-        # One piece of source that a loop ran many times does not tell its constraints apart.
-        texts = [text for text, _ in sources]
-        repeated = {
-            text
-            for text, following in zip(sorted(texts), sorted(texts)[1:], strict=False)
-            if text == following
-        }
-        return [
-            Origin(
-                self._parts.get(item.id, "the penalty" if self._watching else "the set"),
-                short(item) if not text or text in repeated else text,
-                line,
-            )
-            for item, (text, line) in zip(constraints, sources, strict=True)
-        ]
+        uses, unnamed, found = Counter(text for text, _ in sources), dict[str, int](), []
+        for item, (text, line) in zip(constraints, sources, strict=True):
+            # One piece of source that a loop ran many times does not tell its constraints apart.
+            if not text or uses[text] > 1:
+                text = re.sub(r"\bw\[([\d, ]+)\]", partial(_by_name, names), short(item, sys.maxsize))
+                text = re.sub(r"\bvar\d+", lambda v: f"v{unnamed.setdefault(v[0], len(unnamed) + 1)}", text)
+                text = _clipped(text, 60)
+            part = self._parts.get(item.id, "the penalty" if self._watching else "the set")
+            found.append(Origin(part, text, line))
+        return found
+
+
+def _by_name(names: Names | None, index: re.Match[str]) -> str:
+    numbers = [int(number) for number in re.findall(r"\d+", index[1])]
+    columns = [names[j] if names and j < len(names) else j for j in numbers]
+    return f"w[{columns[0] if len(columns) == 1 else columns!r}]"
 
 
 def _package(frame: FrameType) -> str:

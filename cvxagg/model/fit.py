@@ -55,7 +55,7 @@ class Fit(Predictor, Questions):
     history : tuple of Event
         Each step, and any conditioning, retry or polish.
     notes : tuple of str
-        What the summary says about gaps, floors and identical columns.
+        What the summary says about gaps, floors, identical columns and other weights that fit as well.
     optimality : Optimality
         The active set, the Hessian's active block and the multipliers of the last step.
     names : tuple of str, or None
@@ -75,7 +75,7 @@ class Fit(Predictor, Questions):
     solver: str
     seconds: float
     history: tuple[Event, ...]
-    notes: tuple[str, ...]
+    _notes: tuple[str, ...] = ()
     title: str
     mean_deviance: float
     constraint: ConvexSet | None
@@ -95,10 +95,14 @@ class Fit(Predictor, Questions):
         """The total of y over that of the fitted means, or each class's. None if y can be negative."""
         return self.model and self.model.data.actual_over_expected(self.weights, self.intercept)
 
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return (*self._notes, *tie_notes(self))
+
     def summary(self) -> Table:
         """The weights by name, each column's own deviance beside the aggregate's, and how the fit went."""
         shown = np.arange(len(self.weights))
-        notes = [*self.notes, *tie_notes(self)]
+        notes = list(self.notes)
         if len(shown) > _MOST_ROWS:
             used = np.count_nonzero(self.weights)
             shown = np.argsort(-np.abs(self.weights), kind="stable")[: max(min(used, _MOST_ROWS), 1)]
@@ -143,7 +147,7 @@ class Fit(Predictor, Questions):
             deviances, _ = self.column_deviances, self.actual_over_expected
         except ChangedError:  # The weights still hold, and must not be lost.
             deviances = np.full(len(self.weights), np.nan)
-        tie_notes(self)  # They are kept, since finding them needs the rows.
+        self.notes  # noqa: B018 (they are kept, since finding them needs the rows)
         state = super().__getstate__() | {"column_deviances": deviances, "model": None, "penalty": None}
         parts = self.constraint._everything() if self.constraint else ()
         ours = not any(part._is_own_code for part in parts)
@@ -171,7 +175,7 @@ def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -
         solver=solution.solver,
         seconds=trace.seconds,
         history=tuple(trace.events),
-        notes=(*data.notes, *duplicate_notes(w, data.twins, data.names)),
+        _notes=(*data.notes, *duplicate_notes(w, data.twins, data.names)),
         optimality=keep(solution, w),
         title=repr(model),
         mean_deviance=float(2 * loss),

@@ -24,6 +24,7 @@ def plot_slice(picture: Any, ax: Axes | None = None) -> Axes:
         ax.plot(*picture.optimum, "*", color=ACCENT, markersize=14, markeredgecolor="white", label="optimum")
     if picture.corners is None:
         ax.set(xlabel=labels[0], ylabel=labels[1])
+        ax.locator_params(nbins=6)
     else:
         ax.fill(*picture.corners.T, fill=False, edgecolor="black", linewidth=0.7, linestyle=":")
         for corner, label, shift in zip(picture.corners, labels, (-16, -16, 9), strict=True):

@@ -67,6 +67,14 @@ def test_ridge_has_its_formula(units):
     assert fit.derivative(strength) == pytest.approx(expected, rel=1e-7, abs=0)
 
 
+def test_a_strength_of_zero_has_one_side():
+    strength = cp.Parameter(nonneg=True, value=0.0)
+    fit = ca.aggregate(F, y, constraint=ca.Unconstrained(), penalty=lambda w: strength * cp.sum_squares(w))
+    assert fit.derivative(strength) == pytest.approx(
+        -2 * np.linalg.solve(F.T @ F / 120, fit.weights), rel=1e-5
+    )
+
+
 def test_a_loss_with_kinks():
     radius = cp.Parameter(value=0.8)
     model = ca.Model(F, y, ca.Quantile(0.7), lambda w: [cp.norm1(w) <= radius])

@@ -124,8 +124,8 @@ def test_constraints_read_as_they_were_written():
     assert written == ["w >= 0", "cp.sum(w) == 1", "w[0] <= 0.5", "cp.norm2(w) <= 5"]
     assert "'d', 'e'" in explanation.summary()["finding"][0]
     assert [item.constraint for item in ca.aggregate(F, y).explain().constraints] == ["w >= 0", "sum(w) == 1"]
-    looped = ca.aggregate(F, y, "gaussian", lambda w: [w[j] <= 0.5 for j in range(2)]).explain()
-    assert [item.constraint for item in looped.constraints] == ["w[0] <= 0.5", "w[1] <= 0.5"]
+    looped = ca.aggregate(frame, y, "gaussian", lambda w: [w[j] <= 0.5 for j in range(2)]).explain()
+    assert [item.constraint for item in looped.constraints] == ["w['a'] <= 0.5", "w['b'] <= 0.5"]
 
 
 def test_a_semidefinite_constraint_is_told_by_its_rank():

@@ -25,6 +25,7 @@ def test_more_donors_than_periods(units):
     past, treated = donors[:8], donors[:8] @ rng.dirichlet(np.ones(25))
     fit = ca.aggregate(past, treated)
     assert fit.unique is False and "not unique" in fit.summary() and "not unique" in repr(fit.explain())
+    assert "not unique" in fit.notes[-1]
     exact = {"A_eq": np.vstack([past / units, np.ones(25)]), "b_eq": np.append(treated / units, 1)}
     expected = [[side * linprog(side * row, **exact).fun for row in donors[8:] / units] for side in (1, -1)]
     assert np.array(fit.prediction_range(donors[8:])) / units == pytest.approx(np.array(expected), abs=1e-5)
