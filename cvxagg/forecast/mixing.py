@@ -1,8 +1,11 @@
 """Choose how fast to forget, by mixing experts with different memories.
 
 The experts are the discounted fits; two that react within a few rows; and each column alone, or the point of
-the set nearest to that. All lie in the set, so their mixture does. Bernstein online aggregation
-(Wintenberger, 2017) gives each its share, with a learning rate of its own.
+the set nearest to that. All lie in the set, so their mixture does.
+
+Let R be the sum of an expert's gains on the mixture, and S the root of the sum of their squares.
+Its share is in proportion to max(R/S + ½, 0)²/S. That is a polynomial rule with a learning rate for each
+expert, as MLpol is (Gaillard, Stoltz and van Erven, 2014), so one that breaks down gets exactly nothing.
 """
 
 from collections.abc import Callable
@@ -22,8 +25,8 @@ HALFLIVES, INTERVALS = (
     (64, 16, 128),
 )  # Of the discounted fits, and between their refits.
 _QUICK = (0.5, 4.0)  # The half-lives of the experts that react at once.
-_CAUTION = 2.2  # An expert's rate is one over the root of this times the sum of its squared regrets.
-_FLOOR = 1e-4  # Each square counts at least this share of the experts' mean, so that no rate is infinite.
+_GRACE = 0.5  # An expert keeps some share until it trails the mixture by this many times its S.
+_FLOOR = 1e-4  # Each square counts at least this share of the experts' mean, so that no S is zero.
 _LOSS_MEMORY = 64.0  # The half-life of the mean loss that gives a quantile its curvature.
 
 
@@ -86,7 +89,7 @@ class Mixer:
 
         steps = self._react(rows, loss, theta, corners)
         blends = np.concatenate(
-            [fits, (1 - steps.sum(axis=2, keepdims=True)) * fits[:, :1] + toward(steps)], axis=1
+            [fits, np.maximum(1 - steps.sum(axis=2, keepdims=True), 0) * fits[:, :1] + toward(steps)], axis=1
         )
         used, self.blends = delayed(self.blends, blends)
         moves = np.concatenate([F @ used.transpose(0, 2, 1) - base[..., None], corners], axis=2)
@@ -130,20 +133,17 @@ class Mixer:
         )
         regrets, squares, ones = self.regrets, self.squares, np.ones(count)
         floor = ones * _FLOOR / count
-        # Regrets that are still awaited tend to be alike, so a delay calls for a lower rate.
-        boldness = (_CAUTION * ahead**0.5) ** -0.5
+        grace = _GRACE * ahead**0.25  # Under a delay, neighbouring rows' gains are alike and prove less.
         for t in range(n):
             regret = regret_of(t, shares[t])
-            square = regret * regret
-            if not 0 < (least := square.dot(floor)) < np.inf:  # The row says nothing of the experts.
-                shares[t + ahead] = shares[t + ahead - 1]
-                continue
-            squares = squares + (square + least)
-            rates = boldness / np.sqrt(squares)
-            regrets = regrets + (regret - rates * square)
-            scores = rates * regrets
-            rates *= np.exp(scores - scores[scores.argmax()])
-            shares[t + ahead] = rates / rates.dot(ones)
+            square, total = regret * regret, 0.0
+            if 0 < (least := square.dot(floor)) < np.inf:
+                regrets, squares = regrets + regret, squares + (square + least)
+                spread = np.sqrt(squares)
+                lead = np.maximum(regrets / spread + grace, 0)
+                total = (scores := lead * lead / spread).dot(ones)
+            # A row that says nothing of the experts leaves their shares as they were.
+            shares[t + ahead] = scores / total if total > 0 else shares[t + ahead - 1]
         self.regrets, self.squares, self.shares = regrets, squares, shares[n:].copy()
         return shares[ahead:]
 

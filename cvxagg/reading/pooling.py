@@ -1,12 +1,15 @@
 """A dictionary for the linear pool, which mixes means, and the weights that keep the mixture a mean."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.geometry import ConvexSet, Polytope
+from cvxagg.geometry import Polytope
+from cvxagg.geometry.base import FunctionSet
 from cvxagg.inputs import Array, Names, refuse_rows
 from cvxagg.losses import Loss
 from cvxagg.losses.pools import LinearPool, MultinomialPool
@@ -36,19 +39,26 @@ class Pooled:
 
     def within_range(self, region: Region) -> Region:
         """`region`, less any weights under which some row's mixture is no mean. The simplex has none."""
-        means, ones = self.means.reshape(-1, region.size), np.ones(region.size)
-        limits: ConvexSet = region.constraint
+        if len(parts := region.constraint.parts()) > 1 and isinstance(parts[-1], PossibleMeans):
+            region = Region(reduce(and_, parts[:-1]), region.penalty, region.size)  # It was an earlier fit's.
+        means, ones, limits = self.means.reshape(-1, region.size), np.ones(region.size), []
         if region.box[0].min() < 0:
-            limits &= Polytope(-_directions(means), 0.0)
-        if self.loss.mean_range[1] == np.inf:
-            return region if limits is region.constraint else Region(limits, region.penalty, region.size)
-        heavy = region.support(ones) > 1 + _ROUNDING
+            limits.append(Polytope(-_directions(means), 0.0))
         if isinstance(self.loss, MultinomialPool):
-            if heavy or region.support(-ones) > _ROUNDING - 1:
-                limits &= Polytope(A_eq=ones[None], b_eq=1.0)
-        elif heavy or limits is not region.constraint:
-            limits &= Polytope(np.unique(means, axis=0), 1.0)
-        return region if limits is region.constraint else Region(limits, region.penalty, region.size)
+            if max(region.support(ones) - 1, region.support(-ones) + 1) > _ROUNDING:
+                limits.append(Polytope(A_eq=ones[None], b_eq=1.0))
+        elif self.loss.mean_range[1] == 1 and (limits or region.support(ones) > 1 + _ROUNDING):
+            limits.append(Polytope(np.unique(means, axis=0), 1.0))
+        if not limits:
+            return region
+        return Region(region.constraint & PossibleMeans(reduce(and_, limits)), region.penalty, region.size)
+
+
+class PossibleMeans(FunctionSet):
+    """The limits that `within_range` adds. They hold the rows, so a pickled fit drops them."""
+
+    def __repr__(self) -> str:
+        return "possible means"
 
 
 def own_class(probabilities: Array, y: Array) -> Array:

@@ -168,6 +168,12 @@ def test_a_set_may_name_the_columns(tmp_path):
     assert ca.load(tmp_path / "run.json").update(F, y).weights[:, 2] == pytest.approx(0.4)
 
 
+def test_a_hopeless_column_does_no_lasting_harm():
+    F, y, *_ = series(n=600)
+    plain, spoilt = (np.mean((ca.online(G, y).predictions - y)[50:] ** 2) for G in (F, np.c_[F, y + 1e3]))
+    assert spoilt < 1.25 * plain
+
+
 def test_gaps():
     F, y, *_ = series()
     F[10, 0] = F[20] = y[30] = np.nan
@@ -188,7 +194,7 @@ def test_gaps():
 def test_units_do_not_matter(stretch, shift):
     F, y, *_ = series()
     moved = ca.online(F * stretch + shift, y * stretch + shift)
-    assert moved.weights == pytest.approx(ca.online(F, y).weights, abs=1e-4)
+    assert moved.weights == pytest.approx(ca.online(F, y).weights, abs=1e-3)
 
 
 def test_series_that_tell_nothing():

@@ -1,5 +1,7 @@
 """The linear pool, against the same problems written by hand in cvxpy."""
 
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -61,6 +63,12 @@ def test_it_proves_the_optimum_over_any_set(family, shape, method):
 def test_the_optimum_may_give_a_row_a_mean_of_zero():
     fit = ca.aggregate([[1, 1], [1, 2], [1, 3]], [0, 0, 6], "poisson", ca.Unconstrained(), pool="linear")
     assert fit.weights == pytest.approx([-2, 2], abs=1e-6)
+
+
+def test_the_limits_on_the_means_can_be_explained_and_stay_out_of_a_pickle():
+    F, y = problem("poisson")
+    fit = ca.aggregate(F, y, "poisson", ca.Ball(1, 0.5), pool="linear")
+    assert "Ball" in str(fit.explain()) and pickle.loads(pickle.dumps(fit)).constraint is None
 
 
 def test_trials_count_as_rows_and_an_offset_as_exposure():
