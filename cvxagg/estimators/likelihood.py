@@ -16,14 +16,16 @@ from cvxagg.estimators.columns import validated
 from cvxagg.estimators.dictionary import Link
 from cvxagg.estimators.weights_base import Classifying, Problem, Regressing, Solving
 from cvxagg.folds import Folds, Rows, make_folds
-from cvxagg.geometry import Ball, Unconstrained
+from cvxagg.geometry import Ball, Simplex, Unconstrained
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
+from cvxagg.losses.pools import linear_pool
 from cvxagg.model import Model
 from cvxagg.model.choice import cross_validate_path
 from cvxagg.reading.scales import FLOOR, choose_scale, class_columns, mean_units
 from cvxagg.reading.tables import read_offset
 
 _FORMS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
+_CERTAIN = 750.0  # A finite θ whose mean rounds to exactly 0 or 1, as that of a linear pool can be.
 _CHEAP = 100  # A constant this many times as large as any feature needs about that much less weight.
 _MOST_ENTRIES = 2**27  # Of the dictionary that gives each class a weight on each column: 1 GB.
 
@@ -33,12 +35,18 @@ class _Likelihood(Solving):
     scale: str
     radius_: float | None
     cv: Any = 5
+    pool = "link"  # As in a pickle that has none.
     _mean_columns: tuple[Rows, Link] | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.scale != "mean"
         return tags
+
+    @property
+    def _pooled(self) -> bool:
+        """Whether means are mixed where θ would differ from them."""
+        return self.pool == "linear" and linear_pool(self._family()) is not None
 
     def _solve(
         self,
@@ -50,7 +58,7 @@ class _Likelihood(Solving):
     ) -> None:
         """Choose the weights and, for the default set, the radius: on a `trial` model, if one is given."""
         options = self._options()
-        if self.constraint is None and (folds := self._folds(X, y, weight)):
+        if self.constraint is None and not self._pooled and (folds := self._folds(X, y, weight)):
             model, radii = trial() if trial else problem.model, None
             if 0 in model.family.domain and not model.intercept:  # Then no path can start at zero weights.
                 free = model.with_constraint(Unconstrained()).solve(**options)
@@ -59,12 +67,19 @@ class _Likelihood(Solving):
             self.radius_ = choice.best
             fit = problem.over(Ball(1, choice.best)).solve(**options) if trial else choice.fit
         else:
-            fit, self.radius_ = problem.model.solve(**options), getattr(self._set(), "radius", None)
+            fit, self.radius_ = (
+                problem.model.solve(**options),
+                getattr(problem.model.constraint, "radius", None),
+            )
         self.fit_, self.weights_, self.intercept_ = problem.solution(fit)
 
     def _problem(self, F: Any, y: Array, family: Any, names: Names | None, **data: Any) -> Problem:
-        terms: dict[str, Any] = {"intercept": self.fit_intercept, "penalty": self.penalty}
-        return Problem.of(F, y, family, self._set(), names, **terms, **data)
+        terms: dict[str, Any] = {
+            "intercept": self.fit_intercept and not self._pooled,
+            "penalty": self.penalty,
+        }
+        shape = Simplex() if self._pooled and self.constraint is None else self._set()
+        return Problem.of(F, y, family, shape, names, pool=self.pool, **terms, **data)
 
     def _read(
         self, X: Any, y: Array, family: Any, weight: Array | None, offset: Array | None
@@ -110,6 +125,7 @@ class _Likelihood(Solving):
         theta = replace(self.fit_.predictor, weights=self.weights_, intercept=shift, names=None).theta(
             F, offset
         )
+        theta = np.nan_to_num(theta, posinf=_CERTAIN, neginf=-_CERTAIN) if self._pooled else theta
         return theta + self.intercept_ if per_class else theta
 
     def _names(self) -> Names | None:
@@ -122,7 +138,7 @@ class _Likelihood(Solving):
     def _given_scale(self) -> str | None:
         if self.scale not in ("auto", "link", "mean"):
             raise ValueError(f'scale must be "auto", "link" or "mean", not {self.scale!r}')
-        return None if self.scale == "auto" else self.scale
+        return self.scale if self.scale != "auto" else "mean" if self._pooled else None
 
 
 class LikelihoodRegressor(Regressing, _Likelihood):
@@ -139,6 +155,9 @@ class LikelihoodRegressor(Regressing, _Likelihood):
     scale : {"auto", "link", "mean"}, default "auto"
         Whether X holds θ, or means to which the link is applied. "auto" takes a column for means if it
         predicts y as it stands.
+    pool : {"link", "linear"}, default "link"
+        With "linear", means are mixed, as in `aggregate`. Unless they are θ already, there is then no
+        intercept, the default set is the simplex, and X holds means unless `scale` is "link".
     cv : int, splitter or list of splits, default 5
         The folds that choose the default set's radius.
     penalty, method, solver, solver_options, tol
@@ -163,6 +182,7 @@ class LikelihoodRegressor(Regressing, _Likelihood):
         family: Any = "gaussian",
         fit_intercept: bool = True,
         scale: str = "auto",
+        pool: str = "link",
         cv: Any = 5,
         penalty: Any = None,
         method: str = "auto",
@@ -171,7 +191,7 @@ class LikelihoodRegressor(Regressing, _Likelihood):
         tol: float = 1e-8,
     ) -> None:
         self.constraint, self.family, self.fit_intercept = constraint, family, fit_intercept
-        self.scale, self.cv, self.penalty = scale, cv, penalty
+        self.scale, self.pool, self.cv, self.penalty = scale, pool, cv, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -206,7 +226,7 @@ class LikelihoodClassifier(Classifying, _Likelihood):
 
     Parameters
     ----------
-    constraint, fit_intercept, cv, penalty, method, solver, solver_options, tol
+    constraint, fit_intercept, pool, cv, penalty, method, solver, solver_options, tol
         As for `LikelihoodRegressor`.
     scale : {"auto", "link", "mean"}, default "auto"
         Whether X holds log-odds or probabilities. "auto" is as for `LikelihoodRegressor`.
@@ -230,6 +250,7 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         *,
         fit_intercept: bool = True,
         scale: str = "auto",
+        pool: str = "link",
         cv: Any = 5,
         penalty: Any = None,
         method: str = "auto",
@@ -238,7 +259,7 @@ class LikelihoodClassifier(Classifying, _Likelihood):
         tol: float = 1e-8,
     ) -> None:
         self.constraint, self.fit_intercept = constraint, fit_intercept
-        self.scale, self.cv, self.penalty = scale, cv, penalty
+        self.scale, self.pool, self.cv, self.penalty = scale, pool, cv, penalty
         self.method, self.solver, self.solver_options, self.tol = method, solver, solver_options, tol
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -305,6 +326,8 @@ class LikelihoodClassifier(Classifying, _Likelihood):
                     f'scale="mean" needs {count} probabilities per model, but X has {width} columns'
                 )
             return X.reshape(n, -1, count), "mean"
+        if self._pooled:
+            raise ValueError(f'pool="linear" needs X to hold {count} probabilities for each model')
         if X.size * count**2 > _MOST_ENTRIES:
             raise ValueError(
                 f"a weight for each of {count} classes on each of {width:,} columns needs a dictionary of "

@@ -71,6 +71,17 @@ def test_the_limits_on_the_means_can_be_explained_and_stay_out_of_a_pickle():
     assert "Ball" in str(fit.explain()) and pickle.loads(pickle.dumps(fit)).constraint is None
 
 
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "multinomial"])
+def test_the_likelihood_estimators_pool_too(family):
+    F, y = problem(family)
+    X, expected = F.reshape(len(F), -1), ca.aggregate(F, y, family, pool="linear").predict(F)
+    if family == "poisson":
+        found = ca.LikelihoodRegressor(family=family, pool="linear").fit(X, y).predict(X)
+    else:
+        found = ca.LikelihoodClassifier(pool="linear").fit(X, y).predict_proba(X)
+    assert (found[:, 1] if family == "bernoulli" else found) == pytest.approx(expected, abs=1e-7)
+
+
 def test_trials_count_as_rows_and_an_offset_as_exposure():
     F, y = problem("bernoulli")
     doubled = ca.aggregate(np.vstack([F, F]), np.r_[y, y], "bernoulli", pool="linear")
