@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 _MOST_ENTRIES = 2**21  # Of the random weights that are held at once.
 _TIE = 1e-4  # A weight this share of its range from a bound is on it, for all that a conic solver shows.
+# Stuck weights bias the free ones by more than resampling shows. In simulations, counting each as this share
+# of a competitor restores the coverage.
+_SPILL = 0.1
 _FEWEST_IN_TAIL = 5  # Resamples beyond each end of an interval. With fewer, that end is a guess.
 
 
@@ -142,7 +145,7 @@ def _reach(table: Array, centre: Array, bounds: list[Array], tail: float) -> Arr
     ties = _TIE * np.ptp(table, axis=0)
     stuck = np.any([np.abs(table - place) <= ties for place in (0 * ties, *bounds)], axis=0).mean(axis=0)
     stuck[-1] = 0  # The intercept is free.
-    tails = tail / (1 + 2 * stuck * stuck.sum())
+    tails = tail / (1 + (2 * stuck + _SPILL) * stuck.sum())
     ends = [np.quantile(column, [own, 1 - own]) for column, own in zip(table.T, tails, strict=True)]
     return np.abs(np.transpose(ends) - centre).max(axis=0)
 

@@ -8,11 +8,13 @@ certificate is left to the single solver.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cvxagg.errors import InfeasibleError
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.lazy import cached_property
@@ -216,7 +218,7 @@ def solve_stack(program: Program, y: Array, weight: Array, total: Array, count: 
     They replace those of `program`, whose structure may be a stack too.
     """
     found = Found.blank(count, program.region.size)
-    with single_blas(), np.errstate(all="ignore"):
+    with single_blas(), np.errstate(all="ignore"), suppress(InfeasibleError):  # Each single fit will say so.
         polyhedral = isinstance(program.region.structure, Polyhedral)
         if (path := None if polyhedral else central_path(program)) or polyhedral:
             _Batch(Samples(program, y, weight, np.broadcast_to(total, count)), tol, found).run(path)
@@ -290,7 +292,8 @@ class _Batch:
             if not (going := np.isnan(self.found.gaps[which]) & np.isfinite(x).all(axis=1)).any():
                 return
             which, here, x = which[going], _take(here, going), np.asfortranarray(x[going])
-            path.keep(np.flatnonzero(going))
+            if not going.all():
+                path.keep(np.flatnonzero(going))
             here = here.moved(x) if self.once else self.samples.expand(which, x, ~going[going])
 
     def _length(self, which: np.ndarray, here: Expansion, move: Array) -> Array:

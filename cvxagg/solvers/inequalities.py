@@ -6,7 +6,7 @@ rows u = b − Av, of shape (cones, rows in a cone, points), to c, its gradient 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -72,6 +72,11 @@ class Inequalities:
     products: sp.csr_array  # A column for each pair of rows of one inequality: their outer product.
     to_cones: sp.csr_array  # From multipliers of these rows to those of the cone program's.
     to_equalities: Array  # From the Lagrangian's gradient without them to the equalities' multipliers.
+
+    @cached_property
+    def transposes(self) -> tuple[sp.csr_array, sp.csr_array]:
+        """Of `A` and of `owners`."""
+        return sp.csr_array(self.A.T), sp.csr_array(self.owners.T)
 
     def expand(self, u: Array) -> list[Expansion]:
         ends = np.cumsum([0, *(count * size for _, count, size in self.kinds)])

@@ -53,7 +53,7 @@ def covered(family, constraint, truth, n, dependence, seed, resamples=400):
 def main(samples=500):
     rows = []
     for name, case in CASES.items():
-        shares = np.mean([covered(*case, seed) for seed in range(samples)], axis=0)
+        shares = np.mean([covered(*case, seed) for seed in range(5_000, 5_000 + samples)], axis=0)
         rows.append((name, f"{shares.min():.1%}", f"{shares.mean():.1%}"))
     publish("interval-coverage", ["case", "least covered weight", "mean"], rows)
 

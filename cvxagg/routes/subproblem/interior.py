@@ -13,6 +13,7 @@ import numpy as np
 
 from cvxagg.inputs import Array
 from cvxagg.routes.program import Program
+from cvxagg.routes.settings import ROUNDING
 from cvxagg.routes.subproblem.base import Multipliers
 from cvxagg.routes.subproblem.stacked import cholesky, substitute
 from cvxagg.solvers.cones import ConeProgram
@@ -22,6 +23,10 @@ from cvxagg.solvers.scaling import scale
 MOST_VARIABLES = 90  # With more, the dense factorisations cost more than a solver's sparse ones.
 _MOST_ROWS = 1_000  # Of the set, beyond which a single fit does better by generating them.
 _TO_BOUNDARY = 0.99  # The share of the way to the boundary that a step may go.
+_LAG = (
+    0.1  # The barrier stays above this share of the other errors, or the iterates would jam at the boundary.
+)
+_TO_APEX = 0.95  # The same for a cone's own scale, near which its inequality curves sharply.
 _FIRST_BARRIER = 0.05  # As a share of the gradient. The centre is a fair guess, so a light one saves a step.
 
 
@@ -77,10 +82,13 @@ class CentralPath:
         matrix[:used, :used] += weights[:, :used].T @ half
         if self.form.P is not None:
             matrix += (shape.basis.T @ (self.form.P @ shape.basis))[:, :, None]
+        np.einsum("iik->ik", matrix)[:] *= (
+            1 + ROUNDING
+        )  # A direction that nothing holds may round below zero.
         factor, slopes = cholesky(matrix), shape.basis.T @ self._slopes(gradient, self.v)
 
         def pull(prices: Array) -> Array:
-            return slopes + shape.A.T @ (normals * (shape.owners.T @ prices))
+            return slopes + shape.transposes[0] @ (normals * (shape.transposes[1] @ prices))
 
         def direction(aim: Any) -> tuple[Array, Array, Array, Array]:
             """Newton's step toward s·z = aim."""
@@ -93,11 +101,15 @@ class CentralPath:
         gap, length = np.sum(s * z, axis=0), _longest(np.maximum(-ds / s, -dz / z))
         error = gap + np.sum(z * np.abs(missed), axis=0) + np.abs(np.sum(pull(z) * dv, axis=0))
         shrink = np.sum((s + length * ds) * (z + length * dz), axis=0) / gap
-        aim = np.maximum(shrink**3 * gap, wanted / 10) / len(s)
+        aim = np.max([shrink**3 * gap, _LAG * (error - gap), _LAG * wanted], axis=0) / len(s)
         near = (error <= wanted) & (missed + s > 0).all(axis=0)
         # A step that only recentres leaves the multipliers well inside their cones.
         self.step = dv, du, ds, dz = direction(np.where(near, gap / len(s), aim - length * ds * dz))
-        self.room = _longest(np.concatenate([-ds / s, -dz / z, -(du / u)[shape.positive]]) / _TO_BOUNDARY)
+        self.room = _longest(
+            np.concatenate(
+                [-ds / s / _TO_BOUNDARY, -dz / z / _TO_BOUNDARY, -(du / u)[shape.positive] / _TO_APEX]
+            )
+        )
         self.system = parts, normals, factor, hessian, gradient
         return (weights @ dv).T, near
 
@@ -129,17 +141,17 @@ class CentralPath:
                 for bend, rows in zip(bends, np.split(du, ends), strict=True)
             ]
             turn = np.concatenate([rows.reshape(-1, len(kept)) for rows in turns])
-            return normals * (shape.owners.T @ dz) - turn * (shape.owners.T @ z)
+            return normals * (shape.transposes[1] @ dz) - turn * (shape.transposes[1] @ z)
 
         def slopes(dv: Array) -> Array:
             moved = gradient + np.einsum("ijk,jk->ik", hessian, shape.basis[: self.size] @ dv)
             return self._slopes(moved.T, v + dv)
 
         prices = change(du, z + dz)
-        for _ in range(2):  # Iterative refinement, since the system is ill-conditioned by now.
-            more = -substitute(factor, shape.basis.T @ slopes(dv) + shape.A.T @ prices)
-            du, dv = -(shape.A @ more), dv + more
-            prices += change(du, -z / s * (shape.owners @ (normals * du)))
+        # One round of iterative refinement, since the system is ill-conditioned by now.
+        more = -substitute(factor, shape.basis.T @ slopes(dv) + shape.transposes[0] @ prices)
+        du, dv = -(shape.A @ more), dv + more
+        prices += change(du, -z / s * (shape.owners @ (normals * du)))
         prices = shape.to_cones @ prices
         prices[: form.cones.zero] = shape.to_equalities @ (slopes(dv) + form.A.T @ prices)
         x = shape.origin[:, None] + shape.basis @ (v + dv)
