@@ -18,12 +18,13 @@ from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
 from cvxagg.lazy import cached_property
 from cvxagg.routes import settings
-from cvxagg.routes.batch import TILE, Found, prove, solve_stack, stack_size
+from cvxagg.routes.batch import Found, prove, solve_stack, stack_size
 from cvxagg.routes.certificate import DualPoint
 from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.hessian import Hessian, read_hessian
 from cvxagg.routes.program import Program
 from cvxagg.routes.region import Region
+from cvxagg.routes.samples import TILE
 from cvxagg.routes.subproblem.stacked import SharedHessian, pivot
 from cvxagg.routes.working_set import Warm, worthwhile
 from cvxagg.rows.passes import Order, expand

@@ -6,7 +6,7 @@ rows u = b − Av, of shape (cones, rows in a cone, points), to c, its gradient 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from scipy.linalg import qr
 
 from cvxagg.inputs import Array
+from cvxagg.lazy import cached_property
 from cvxagg.solvers.backends import Solver
 from cvxagg.solvers.cones import ConeProgram
 from cvxagg.solvers.scaling import Scaled

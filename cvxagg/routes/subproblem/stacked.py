@@ -22,8 +22,8 @@ from cvxagg.routes.outcome import SolverFailure
 from cvxagg.routes.region import Region
 from cvxagg.routes.subproblem.active_set import ActiveSet
 
-_MOST_PIVOTS = 16  # Rounds, after which a fit is probably cycling.
-_BOLD_PIVOTS = 3  # After these rounds, a fit frees weights only while none overshoots.
+_MOST_PIVOTS = 14  # Rounds, after which a fit is probably cycling.
+_BOLD_PIVOTS = 6  # After these rounds, a fit frees weights only while none overshoots.
 _PIVOT_ERROR = 1e-14  # A bound or a multiplier may be missed by this share of its unit, which is rounding.
 _LONG_STACK = 12  # Fits for each weight, above which NumPy along the stack beats LAPACK on each matrix.
 
@@ -152,6 +152,8 @@ def pivot(
     sign = np.where((np.where(w == 0, -slope, w) >= 0) & (part.upper > 0) | (part.lower >= 0), 1.0, -1.0)
     lower, upper, _ = part.orthant(sign, slope) if part.kinked else (part.lower, part.upper, None)
     side = np.where(w <= lower, -1.0, 1.0 * (w >= upper))  # +1 at the upper bound, −1 at the lower, or 0.
+    if part.budget and part.budget.equality and not w.any():  # There is no face yet.
+        side = 0 * side
     target, left, at, faces = np.empty_like(w), np.arange(len(w)), w, hessians
     for count in range(_MOST_PIVOTS):
         lower, upper, tilt = part.orthant(sign, slope) if part.kinked else (part.lower, part.upper, slope)
@@ -173,11 +175,15 @@ def pivot(
             move = move - price * along
         end, push = end + move, side * (tilt + faces.times(move) + price * normal)
         over = 1.0 * (end > upper + noise / diagonal) - (end < lower - noise / diagonal)
+        inside = np.minimum(np.maximum(end, lower), upper)
+        if budget is not None:
+            # Pinning only those that overspend, or only those that underspend, leaves the rest able to meet
+            # the budget (Bitran and Hax, 1981).
+            spill = normal * (end - inside)
+            over *= spill * spill.sum(axis=1, keepdims=True) >= 0
         freed = (push > noise) & (lower < upper) & ~stuck.any(axis=1, keepdims=True)
         crossing = np.zeros_like(free)
-        if (
-            part.kinked
-        ):  # A weight that is held at zero crosses it if it is pushed harder than the kink resists.
+        if part.kinked:  # A weight at zero crosses it if it is pushed harder than the kink resists.
             kink = (0.0 if part.lasso is None else part.lasso) + (
                 price * budget.normal if budget and budget.absolute else 0
             )
@@ -186,7 +192,7 @@ def pivot(
             )
         calm = count < _BOLD_PIVOTS or ~over.any(axis=1, keepdims=True)
         sign, changed = np.where(crossing & calm, -sign, sign), ((freed | crossing) & calm) | stuck
-        side, end = np.where(changed, 0.0, side) + over, np.minimum(np.maximum(end, lower), upper)
+        side, end = np.where(changed, 0.0, side) + over, inside
         target[left] = (
             end if budget is None else np.where(budget.equality | (price > 0), part.balanced(end), end)
         )
