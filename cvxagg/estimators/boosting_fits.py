@@ -35,7 +35,7 @@ class Sample:
     weight: Array
     stumps: bool
 
-    def reweighted(self, weight: Array) -> "Sample":
+    def reweighted(self, weight: Any) -> "Sample":
         used = weight > 0
         return replace(self, X=self.X[used], y=self.y[used], weight=weight[used])
 

@@ -47,7 +47,7 @@ def vote(X: Array, features: NDArray[np.intp], thresholds: Array, weights: Array
     return total
 
 
-def _below(sums: Array) -> Array:
+def _below(sums: Any) -> Array:
     """From sums over a feature's bins, along the first axis, to their products with its stumps."""
     running = np.cumsum(sums, axis=0)
     return running[-1] - 2 * running[:-1]

@@ -40,7 +40,7 @@ def central_path(program: Program) -> CentralPath | None:
     own = region.reach if region.reach < np.inf else np.abs(form.b).max(initial=0)
     scaled = scale(form, np.full(region.size, own) if own else program.units)
     shape = inequalities(scaled, program.units)
-    return shape and CentralPath(form, shape, scaled.columns, region.size)
+    return None if shape is None else CentralPath(form, shape, scaled.columns, region.size)
 
 
 @dataclass
