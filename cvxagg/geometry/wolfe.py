@@ -21,7 +21,8 @@ _PATIENCE = 30  # Rounds in a row that may lower neither the objective nor the g
 class Corral:
     """A convex combination x of atoms, for objectives g·(x − o) + ½‖R(x − o)‖² about the origin o.
 
-    `times` and `transpose_times` multiply by R. `level` is a typical size of the objective.
+    `times` and `transpose_times` multiply by R, and the first takes several columns too.
+    `level` is a typical size of the objective.
     """
 
     def __init__(
@@ -33,14 +34,14 @@ class Corral:
         shares: Array,
     ) -> None:
         self.times, self.transpose_times, self.level = times, transpose_times, level
-        self.origin = shares @ np.array(atoms)
-        self.at_origin = times(self.origin)
+        products = times(np.array(atoms).T).T
+        self.origin, self.at_origin = shares @ np.array(atoms), shares @ products
         self.atoms: list[Array] = []
         self.shares = shares
         # The images R(atom − o), and the factor of their Gram matrix plus `level`, which makes it definite.
         self.images, self.factor = np.zeros((0, len(self.at_origin))), np.zeros((0, 0))
-        for atom in atoms:
-            self._add(atom)
+        for atom, product in zip(atoms, products, strict=True):
+            self._add(atom, product)
 
     @property
     def point(self) -> Array:
@@ -63,7 +64,7 @@ class Corral:
             idle, least = 0 if (found < least).any() else idle + 1, np.minimum(least, found)
             if enough(*found) or idle > _PATIENCE:
                 return max(float(found[0]), 0.0)
-            self._add(atom)
+            self._add(atom, self.times(atom))
             self.shares, costs = (
                 np.append(self.shares, 0.0),
                 np.append(costs, gradient @ (atom - self.origin)),
@@ -73,8 +74,8 @@ class Corral:
     def _solve(self, right: Array, transposed: bool) -> Array:
         return lapack.dtrtrs(self.factor[:, : len(right)], right, trans=transposed, lda=len(self.factor))[0]
 
-    def _add(self, atom: Array) -> None:
-        count, image = len(self.atoms), self.times(atom) - self.at_origin
+    def _add(self, atom: Array, product: Array) -> None:
+        count, image = len(self.atoms), product - self.at_origin
         if count == len(self.factor):
             more = count // 2 + 16
             self.images = np.pad(self.images, ((0, more), (0, 0)))

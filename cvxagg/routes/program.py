@@ -74,7 +74,7 @@ class Program:
         n, size = self.rows.shape
         if self.region.quadratic is not None:
             return Order.GRAM
-        if size > settings.LARGEST_PROJECTED_GRAM and self.region.oracle and self.region.oracle.project:
+        if size > settings.LARGEST_ORACLE_GRAM and self.region.oracle:
             return Order.FACTOR
         largest = settings.LARGEST_SPARSE_GRAM if self.rows.sparse else settings.LARGEST_GRAM
         # Pivoting in a working set frees fewer weights than there are rows, so it needs no wide factor.

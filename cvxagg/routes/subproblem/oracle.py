@@ -38,7 +38,9 @@ class _ByOracle:
     null: float
     gap: float
     stop: Callable[[], Any]
+    thrifty: bool = True  # Whether a large root may be kept in single precision.
     source: Hessian | None = None
+    last: Array | None = None  # The last answer, which is known to lie in the set.
     stood_still: bool = False
     name, named = "", None
 
@@ -64,7 +66,7 @@ class _ByOracle:
         if self.stood_still:  # To be asked again then means that the certificate wants more.
             self.gap /= 10
         x, error = self._minimise(gradient, w, forcing)
-        self.stood_still = np.array_equal(x, w)
+        self.stood_still, self.last = np.array_equal(x, w), x
         correct = None if structure.argmax else partial(self._aim, model.hessian, gradient, w)
         return Step(x, self.region.penalty_at(x), Multipliers(x), correct, error, exact=False)
 
@@ -87,7 +89,33 @@ class _ByOracle:
         ], multipliers
 
     def _prepare(self) -> None:
-        raise NotImplementedError
+        """Newton's next step corrects the error that single precision leaves in this one."""
+        root = self.hessian.root
+        self.single = self.thrifty and isinstance(root, np.ndarray) and root.size > _CACHE_ENTRIES
+        self.root = self.hessian
+        if self.single:
+            self.top = float(self.hessian.size.max())
+            self.root = replace(
+                self.root, root=np.multiply(root, 1 / self.top, dtype=np.float32, casting="same_kind")
+            )
+
+    def _product(self, matrix: Any, x: Array) -> Array:
+        if not self.single:
+            return matrix @ x
+        size = np.abs(x).max() or 1.0
+        return (matrix @ (x / size).astype(np.float32)).astype(float) * (size * self.top)
+
+    def _times(self, x: Array) -> Array:
+        """R·x, where x may have several columns."""
+        root, ones = self.root.root, self.root.ones
+        if x.ndim == 1 and 0 < len(used := np.flatnonzero(x)) <= _SPARSE_ATOM * len(x):
+            product = self._product(root[:, used], x[used])
+        else:
+            product = self._product(root, x)
+        return product if ones is None else product - np.multiply.outer(ones, self.root.means @ x)
+
+    def _transpose_times(self, v: Array) -> Array:
+        return self._product(self.root.root.T, v) if self.single else self.root.root_transpose_times(v)
 
     def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
         raise NotImplementedError
@@ -99,30 +127,24 @@ class FrankWolfe(_ByOracle):
     name = "Frank-Wolfe"
     corral: Corral | None = None
 
-    def _prepare(self) -> None:
-        self.root, self.stale = self.hessian.as_root, True
-
-    def _times(self, atom: Array) -> Array:
-        used = np.flatnonzero(atom)
-        if len(used) > _SPARSE_ATOM * len(atom) or self.root.ones is not None:
-            return self.root.root_times(atom)
-        return self.root.root[:, used] @ atom[used]
-
     def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
-        structure, old = self.structure, self.corral
-        if old is None or self.stale:
-            first = structure.prox(w, 0.0)[0] if structure.project else None
-            atoms = old.atoms if old else [structure.furthest(-gradient) if first is None else first]
-            shares = old.shares if old else np.ones(1)
-            self.corral = Corral(self._times, self.root.root_transpose_times, self.null, atoms, shares)
-        corral, self.stale = self.corral, False
-        assert corral is not None
+        structure, old, gaps = self.structure, self.corral, []
+        if w is self.last and (error := float(gradient @ (w - structure.furthest(-gradient, w)))) <= self.gap:
+            return w, max(error, 0.0)
+        if old is None:
+            atoms = [structure.prox(w, 0.0)[0] if structure.project else structure.furthest(-gradient)]
+        kept = (atoms, np.ones(1)) if old is None else (old.atoms, old.shares)
+        self.root = self.root.as_root
+        self.corral = corral = Corral(self._times, self._transpose_times, self.null, *kept)
         d = corral.origin - w
-        at_origin = gradient + self.root.times(d)
-        level = (gradient + at_origin) @ d / 2
+        at_origin = gradient + self.hessian.times(d) if d.any() else gradient
+        level = float((gradient + at_origin) @ d) / 2
 
         def enough(gap: float, value: float) -> bool:
-            return gap <= max(self.gap, forcing * abs(float(level) + value)) or bool(self.stop())
+            gaps.append(gap)
+            return gap <= max(
+                self.gap, forcing * abs(level + value), self.single * _SINGLE * gaps[0]
+            ) or bool(self.stop())
 
         error = corral.minimise(at_origin, partial(structure.furthest, base=corral.origin), enough)
         return corral.point, error
@@ -133,20 +155,6 @@ class SpectralGradient(_ByOracle):
 
     name = "projected gradient"
     length, gave_up = 0.0, False
-    last: Array | None = None
-
-    def _prepare(self) -> None:
-        root = self.hessian.root
-        self.single = isinstance(root, np.ndarray) and root.size > _CACHE_ENTRIES
-        if self.single:  # Newton's next step corrects the error of this one.
-            self.top = float(self.hessian.size.max())
-            self.root = np.multiply(root, 1 / self.top, dtype=np.float32, casting="same_kind")
-
-    def _times(self, d: Array) -> Array:
-        if not self.single:
-            return self.hessian.times(d)
-        size = np.abs(d).max()
-        return (self.root @ (d / size).astype(np.float32) @ self.root).astype(float) * (size * self.top**2)
 
     def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
         structure, values = self.structure, [0.0]
@@ -173,9 +181,8 @@ class SpectralGradient(_ByOracle):
                     error = bound if bound < np.inf else error
                 done = error <= wanted
             if done:  # Projections from afar leave errors, which one from nearby removes.
-                self.last = structure.prox(x, 0.0)[0] if count else x
-                return self.last, error
-            curved = self._times(d)
+                return structure.prox(x, 0.0)[0] if count else x, error
+            curved = self._transpose_times(self._times(d)) if self.single else self.hessian.times(d)
             square, share = float(d @ curved), 1.0
             if values[-1] - (1 - settings.SUFFICIENT_DECREASE) * fall + square / 2 > max(values[-_MEMORY:]):
                 share = min(fall / square, 1.0)
@@ -211,4 +218,7 @@ def oracle_solvers(
     gap = tol * null / 2 * (_SPARE_DIGITS if region.size <= settings.FEWEST_PRICED else 1)
     kinds: list[type[_ByOracle]] = [SpectralGradient] if region.structure.project else []
     kinds += [ByDifferences] * (bool(kinds) and region.size <= _LARGEST_DIFFERENCED) + [FrankWolfe]
-    return [kind(region, null, gap, stop) for kind in kinds]
+    return [
+        *(kind(region, null, gap, stop) for kind in kinds),
+        FrankWolfe(region, null, gap, stop, thrifty=False),
+    ]
