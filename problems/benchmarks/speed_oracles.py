@@ -122,7 +122,9 @@ JOBS = [
 
 
 def main():
-    race(*JOBS[0])  # Imports are not timed.
+    ca.aggregate(
+        np.eye(SIZE)[:99], RANKS[:99], constraint=ca.OracleSet(best_ranking)
+    )  # Imports are not timed.
     rows = [race(*job) for job in JOBS if all(word in f"{job[0]} {job[3]}" for word in sys.argv[1:])]
     if not sys.argv[1:]:
         publish("oracles", ["set and oracle", "rows, columns", "gap", "cvxagg", "the loop", "speed-up"], rows)

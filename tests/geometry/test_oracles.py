@@ -108,6 +108,10 @@ def test_a_large_projection(n, level):
     F = rng.normal(size=(n, 500)) + level
     y = F[:, :20].mean(axis=1) + 0.3 * rng.normal(size=n)
     agree((F, y, "gaussian"), ca.OracleSet(project=ca.Simplex().project), ca.Simplex())
+    corner = ca.OracleSet(lambda z: np.eye(1, 500, z.argmax()))
+    for shape in corner, ca.OracleSet(project=ca.Simplex().project):
+        agree((F, y + 3, "gaussian"), shape, ca.Simplex(), intercept=True)
+    agree((F, y, "gaussian"), corner, ca.Simplex())
     agree((F, y > level, "bernoulli"), ca.OracleSet(project=ca.Ball().project), ca.Ball(), intercept=True)
 
 

@@ -30,6 +30,19 @@ _CACHE_ENTRIES = 2**17  # A root with more is read from memory, where single pre
 _SINGLE = 1e-6  # The share of its first gap that a solve in single precision can be asked to reach.
 
 
+@dataclass(frozen=True)
+class InPlace(Hessian):
+    """The Hessian of least squares, whose root is `factor` times the dictionary itself, and no copy of it."""
+
+    factor: float = 1.0
+
+    def root_times(self, d: Array) -> Array:
+        return self.factor * super().root_times(d)
+
+    def root_transpose_times(self, v: Array) -> Array:
+        return self.factor * super().root_transpose_times(v)
+
+
 @dataclass
 class _ByOracle:
     """What both solvers share. `gap` is the Frank–Wolfe gap that the certificate will want."""
@@ -90,11 +103,11 @@ class _ByOracle:
 
     def _prepare(self) -> None:
         """Newton's next step corrects the error that single precision leaves in this one."""
-        root = self.hessian.root
+        self.root, root = self.hessian, self.hessian.root
         self.single = self.thrifty and isinstance(root, np.ndarray) and root.size > _CACHE_ENTRIES
-        self.root = self.hessian
+        self.factor = self.root.factor if isinstance(self.root, InPlace) else 1.0
         if self.single:
-            self.top = float(self.hessian.size.max())
+            self.top = float(self.root.size.max()) / self.factor
             self.root = replace(
                 self.root, root=np.multiply(root, 1 / self.top, dtype=np.float32, casting="same_kind")
             )
@@ -112,10 +125,13 @@ class _ByOracle:
             product = self._product(root[:, used], x[used])
         else:
             product = self._product(root, x)
-        return product if ones is None else product - np.multiply.outer(ones, self.root.means @ x)
+        return self.factor * (
+            product if ones is None else product - np.multiply.outer(ones, self.root.means @ x)
+        )
 
     def _transpose_times(self, v: Array) -> Array:
-        return self._product(self.root.root.T, v) if self.single else self.root.root_transpose_times(v)
+        product, ones = self._product(self.root.root.T, v), self.root.ones
+        return self.factor * (product if ones is None else product - self.root.means * (ones @ v))
 
     def _minimise(self, gradient: Array, w: Array, forcing: float) -> tuple[Array, float]:
         raise NotImplementedError
