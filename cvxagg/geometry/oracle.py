@@ -150,6 +150,7 @@ class Oracular(Structure):
     argmax: Oracle | None
     project: Oracle | None
     penalty: Terms = field(default_factory=Terms)
+    rough: bool = False  # Whether `prox` need only give some point of the set that is fairly near.
     _normal: tuple[Array, Array] | None = None  # A direction, and a point that lies furthest in it.
 
     def with_penalty(self, stated: Description | None) -> Oracular:
@@ -211,7 +212,7 @@ class Oracular(Structure):
 
     def prox(self, v: Array, step: float) -> tuple[Array, Jacobian]:
         assert not (step and self.penalty.kinds()), "the solvers put the penalty in their quadratic"
-        nearest = self.project(v) if self.project else nearest_point(self.furthest, v)
+        nearest = self.project(v) if self.project else nearest_point(self.furthest, v, rough=self.rough)
         return nearest, _Differences(self.project, v, nearest)  # type: ignore[return-value]
 
     def _projected(self, z: Array, base: Array, distance: float) -> tuple[Array, Array]:

@@ -7,14 +7,18 @@ that are kept. A Cholesky factor is updated as atoms come and go, so a round wit
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack, qr_delete
 
+from cvxagg.errors import ConvergenceError
 from cvxagg.geometry.norms import ROUNDING
 from cvxagg.inputs import Array
 
+_MOST_ROUNDS = 2_000  # For a projection. They take seconds, and each further thousand would take far longer.
+_ROUGH_ROUNDS = 100  # Enough for a first point.
 _PATIENCE = 30  # Rounds in a row that may lower neither the objective nor the gap, before we blame rounding.
 
 
@@ -117,10 +121,12 @@ class Corral:
         del self.atoms[place]
 
 
-def nearest_point(argmax: Callable[[Array], Array], target: Array) -> Array:
-    """The point of the set that is nearest to `target`."""
-    first = argmax(target)
+def nearest_point(argmax: Callable[[Array], Array], target: Array, *, rough: bool = False) -> Array:
+    """The point of the set that is nearest to `target` or, if `rough`, one that is not much further."""
+    first, rounds, most = argmax(target), itertools.count(), _ROUGH_ROUNDS if rough else _MOST_ROUNDS
     level = float(np.sum((first - argmax(first - target)) ** 2)) or 1.0
     corral = Corral(lambda d: d, lambda d: d, level, [first], np.ones(1))
-    corral.minimise(first - target, argmax, lambda gap, _: gap <= 0)
+    corral.minimise(first - target, argmax, lambda gap, _: gap <= 0 or next(rounds) >= most)
+    if next(rounds) > _MOST_ROUNDS:
+        raise ConvergenceError(f"argmax did not lead to the nearest point in {most:,} calls: give project=")
     return corral.point

@@ -156,7 +156,7 @@ class Fit(Predictor, Questions):
 
 def make_fit(model: "Model", region: Region, solution: Solution, trace: Trace) -> Fit:
     data, point, certificate = model.data, solution.point, solution.certificate
-    twins = [] if region.lifted else data.twins
+    twins = data.twins if data.twins and region.can_test_weights else []
     w = share_evenly(point.w, twins, region) + 0.0  # Adding zero turns −0.0 into 0.0.
     loss = point.objective - point.penalty
     if data.population is not None or not abs(loss) < np.inf:

@@ -36,7 +36,8 @@ def solve_by_oracle(program: Program, tol: float, trace: Trace, warm: Warm | Non
     start = None if known else _least_squares(program, solvers[0])
     if start is not None:
         trace.add("start", "from the responses", start.point)
-    point, hessian, step = start or first_point(program, solvers, trace, known)
+    rough = replace(program, region=program.region.with_structure(replace(structure, rough=True)))
+    point, hessian, step = start or first_point(rough, solvers, trace, known)
     return Newton(program, solvers, trace, point, hessian).minimise(tol, step)
 
 

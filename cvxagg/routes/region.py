@@ -274,6 +274,12 @@ class Region:
         closed = isinstance(self.constraint, Projectable) and not self.restricted
         return self.constraint.project(w) if closed else self.compiled.nearest(w)  # type: ignore[attr-defined]
 
+    @property
+    def can_test_weights(self) -> bool:
+        """Whether `violation` tells, at no great cost, if other weights would do with the same intercept."""
+        far = self.oracle and not self.oracle.project and self.size > settings.FEWEST_PRICED
+        return not (far or self.lifted)
+
     def violation(self, w: Array) -> float:
         """The largest change in a weight on the way to the nearest point of the set."""
         return float(np.abs(self.nearest(w) - w).max())

@@ -123,7 +123,7 @@ JOBS = [
 
 def main():
     ca.aggregate(
-        np.eye(SIZE)[:99], RANKS[:99], constraint=ca.OracleSet(best_ranking)
+        *problem(best_ranking, 500, 0), constraint=ca.OracleSet(best_ranking)
     )  # Imports are not timed.
     rows = [race(*job) for job in JOBS if all(word in f"{job[0]} {job[3]}" for word in sys.argv[1:])]
     if not sys.argv[1:]:
