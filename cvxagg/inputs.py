@@ -15,6 +15,7 @@ Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 Names: TypeAlias = tuple[str, ...]
 
+_MOST_ENTRIES = 2**27  # Of a table that grows with the number of classes: 1 GB.
 _SMALL = 2**14  # Up to this many entries, a temporary array costs less than silencing NumPy's warnings.
 
 
@@ -249,6 +250,12 @@ def as_codes(y: Any, classes: tuple[Any, ...]) -> Any:
     codes = np.array([positions.get(label, -1) for label in _label_list(y)], dtype=float)
     refuse_rows(codes < 0, f"the classes are {listed(classes)}, but y has other labels")
     return sys.modules["pandas"].Series(codes, y.index) if hasattr(y, "iloc") else codes
+
+
+def refuse_too_large(entries: int, what: str, advice: str) -> None:
+    """Refuse, before it is made, a table that grows with the number of classes."""
+    if entries > _MOST_ENTRIES:
+        raise ValueError(f"{what} needs {entries:,} entries, above the limit of {_MOST_ENTRIES:,}: {advice}")
 
 
 def refuse_misaligned(**tables: Any) -> None:

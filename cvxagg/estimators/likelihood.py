@@ -17,7 +17,7 @@ from cvxagg.estimators.dictionary import Link
 from cvxagg.estimators.weights_base import Classifying, Problem, Regressing, Solving
 from cvxagg.folds import Folds, Rows, make_folds
 from cvxagg.geometry import Ball, Simplex, Unconstrained
-from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned
+from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned, refuse_too_large
 from cvxagg.losses.pools import linear_pool
 from cvxagg.model import Model
 from cvxagg.model.choice import cross_validate_path
@@ -27,7 +27,6 @@ from cvxagg.reading.tables import read_offset
 _FORMS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
 _CERTAIN = 750.0  # A finite θ whose mean rounds to exactly 0 or 1, as that of a linear pool can be.
 _CHEAP = 100  # A constant this many times as large as any feature needs about that much less weight.
-_MOST_ENTRIES = 2**27  # Of the dictionary that gives each class a weight on each column: 1 GB.
 
 
 class _Likelihood(Solving):
@@ -333,6 +332,8 @@ class LikelihoodClassifier(Classifying, _Likelihood):
                 f"a weight for each of {count} classes on each of {width:,} columns needs a dictionary of "
                 f"{X.size * count**2:,} entries, above the limit of {_MOST_ENTRIES:,}"
             )
+        what = f"a weight for each of {count} classes on each of {width:,} columns"
+        refuse_too_large(X.size * count**2, what, "use fewer columns, or OneVsRestClassifier")
         self._by_class = True
         return _for_each_class(X, count), "link"
 

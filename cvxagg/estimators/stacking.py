@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cvxagg.estimators.default_machines import weighted_machines
 from cvxagg.estimators.dictionary import Sample, family_on
 from cvxagg.estimators.stacking_base import Stack
-from cvxagg.estimators.weights_base import Classifying, Regressing
+from cvxagg.estimators.weights_base import Classifying, Regressing, refuse_many_intercepts
 from cvxagg.folds import cut
 from cvxagg.inputs import Array, as_sample_weight, as_vector, listed, refuse_misaligned, refuse_rows
 from cvxagg.losses import Absolute, Quantile
@@ -210,6 +211,8 @@ class StackClassifier(Classifying, Stack):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any) -> Self:
         """Fit the machines out of fold, choose their weights, and refit them: see `StackRegressor.fit`."""
         self._check_parameters()
+        if self.fit_intercept and y is not None and type_of_target(y) == "multiclass":
+            refuse_many_intercepts(len(y), len(np.unique(y)))
         training = self._fit_machines(
             X,
             y,

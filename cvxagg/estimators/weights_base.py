@@ -15,9 +15,16 @@ from sklearn.utils import Tags, column_or_1d
 
 from cvxagg.geometry import ConvexSet, as_set
 from cvxagg.geometry.base import FreeTail, on_first
-from cvxagg.inputs import Array, Names
+from cvxagg.inputs import Array, Names, refuse_too_large
 from cvxagg.losses import Bernoulli, Multinomial, as_loss
+from cvxagg.losses.base import HasLink
 from cvxagg.model import Fit, Model
+
+
+def refuse_many_intercepts(rows: int, classes: int) -> None:
+    """Each class's intercept is a column of the dictionary, with an entry for every row and class."""
+    what = f"an intercept for each of {classes:,} classes on {rows:,} rows"
+    refuse_too_large(rows * classes**2, what, "pass fit_intercept=False")
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,7 @@ class Problem:
     ) -> "Problem":
         count = F.shape[1]
         if family.vector and intercept and data.get("pool") != "linear":
+            refuse_many_intercepts(len(F), F.shape[2])
             shifts = np.eye(F.shape[2])[1:]
             shifts = family.mean(shifts) if scale == "mean" else shifts
             F = np.concatenate([F, np.broadcast_to(shifts, (len(F), *shifts.shape))], axis=1)
@@ -136,7 +144,7 @@ class Regressing(RegressorMixin):
 
     def _family(self) -> Any:
         loss = as_loss(self.family)
-        if loss.vector or not hasattr(loss, "link"):
+        if loss.vector or not isinstance(loss, HasLink):
             raise ValueError(f"a regressor needs a family that predicts a mean, not {loss.name}")
         return loss
 

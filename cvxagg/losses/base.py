@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,9 @@ class Loss(ABC):
         definer = next(base for base in cls.__mro__ if {"cumulant", "expression"} & set(vars(base)))
         if "cumulant" in vars(definer):
             base: type = Family
-            stale = outdated(cls, "cumulant", _FORMULAS + _FAMILY_FORMULAS)
+            # Trials and labels of ±1 say how y is written, whatever the cumulant.
+            responses = ["valid", "responses"] if cls.per_draw is Loss.per_draw else []
+            stale = outdated(cls, "cumulant", _FORMULAS + _FAMILY_FORMULAS + responses)
         else:
             base, stale = Loss, outdated(cls, "expression", _FORMULAS)
         for name in stale:
@@ -149,6 +151,20 @@ class Loss(ABC):
                 np.linspace(ends[0], found, 10, endpoint=False), np.linspace(found, ends[1], 11)
             )
         return float(found)
+
+
+@runtime_checkable
+class HasMean(Protocol):
+    """A loss whose θ stands for a mean of y. A user's loss is one by having the method."""
+
+    def mean(self, theta: Array) -> Array: ...
+
+
+@runtime_checkable
+class HasLink(Protocol):
+    """A loss that can turn a mean of y into θ."""
+
+    def link(self, mean: Array) -> Array: ...
 
 
 class SmoothLoss(Loss):

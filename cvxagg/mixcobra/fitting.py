@@ -78,6 +78,9 @@ def combine(
         )
     inputs.refuse_misaligned(X=X, F=F, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
     fields = read_training(F, y, task, outputs, sample_weight, groups)
+    if (labels := fields["labels"]) is not None:  # Distances are taken between indicators of the labels.
+        what = f"comparing {len(labels):,} distinct labels in {fields['F'].size:,} predictions"
+        inputs.refuse_too_large(fields["F"].size * len(labels), what, "use fewer rows or machines")
     table, names = (np.empty((len(F), 0)), None) if X is None else inputs.as_table(X, "X")
     inputs.refuse_reordered(alpha, "alpha", names)
     inputs.refuse_reordered(beta, "beta", inputs.column_names(F))

@@ -228,3 +228,9 @@ def test_the_linear_pool_mixes_rates():
     share = best_share(lambda w: -stats.poisson.logpmf(y, exposure * (stack.oof_predictions_ @ w)).sum())
     rates = np.column_stack([model.predict(X) for model in stack.estimators_])
     assert stack.predict(X, exposure) == pytest.approx(exposure * (rates @ [share, 1 - share]), 1e-4)
+
+
+def test_too_many_class_intercepts_are_refused_before_any_machine_is_fitted():
+    stack = ca.StackClassifier([("broken", GaussianNB(var_smoothing=-1))], fit_intercept=True)
+    with pytest.raises(ValueError, match=r"300 classes on 6,000 rows .* above the limit"):
+        stack.fit(np.zeros((6000, 1)), np.arange(6000) % 300)

@@ -83,3 +83,15 @@ def test_the_built_in_families_keep_their_own_formulas(name):
     family = as_loss(name)
     assert family.nonnegative and family.latex and hasattr(family, "derivatives")
     assert type(family).domain is not vars(ca.Family)["domain"]
+
+
+def test_a_new_cumulant_has_its_own_responses(rng):
+    class Twenty(ca.Bernoulli):
+        def cumulant(self, theta):
+            return 20 * cp.logistic(theta)
+
+    F, y = rng.normal(size=(60, 3)), rng.binomial(20, 0.5, 60)
+    expected = ca.aggregate(F, y, ca.Binomial(20)).weights
+    assert_allclose(ca.aggregate(F, y, Twenty()).weights, expected, atol=1e-6)
+    with pytest.raises(ValueError, match="numbers from 0 to 20"):
+        ca.aggregate(F, y + 20, Twenty())

@@ -192,3 +192,9 @@ AB = ["a", "b"] * 5
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_too_many_labels_are_refused_before_their_indicators_are_made():
+    y = np.arange(20_000) % 3000
+    with pytest.raises(ValueError, match=r"3,000 distinct labels .* above the limit"):
+        combine(None, np.column_stack([y, y, y]), y, "classification")
