@@ -22,7 +22,7 @@ from cvxagg.geometry.curved import Grouped, PowerBall
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array, listed
 from cvxagg.losses import Huber, LogScore
-from cvxagg.losses.base import Family, PiecewiseLinear
+from cvxagg.losses.base import Family, HasMean, PiecewiseLinear
 from cvxagg.losses.kinds import OwnLoss
 from cvxagg.losses.pools import PoissonPool
 from cvxagg.routes import settings
@@ -311,6 +311,6 @@ def prediction_range(fit: Any, F: Any, offset: Any) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         if isinstance(fit.family, LogScore):
             ends = [np.log(end) + divisor for end in ends]
-        elif hasattr(fit.family, "mean") and not predictor._pooled:
+        elif isinstance(fit.family, HasMean) and not predictor._pooled:
             ends = [fit.family.mean(end) for end in ends]
     return predictor._laid_out(ends[0], usable), predictor._laid_out(ends[1], usable)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cvxagg.folds import sums_by
 from cvxagg.inputs import Array
+from cvxagg.losses.families import trials_of
 from cvxagg.reading.scales import to_link
 
 
@@ -114,8 +115,5 @@ def outside_domain(family: Any, theta: Array) -> NDArray[np.bool_]:
 
 def family_on(family: Any, rows: Any) -> Any:
     """The family on some of the rows. Only a binomial's trials can differ from row to row."""
-    return (
-        replace(family, trials=np.asarray(family.trials)[rows])
-        if np.ndim(getattr(family, "trials", 0))
-        else family
-    )
+    trials = trials_of(family)
+    return replace(family, trials=np.asarray(trials)[rows]) if np.ndim(trials) else family

@@ -327,11 +327,6 @@ class LikelihoodClassifier(Classifying, _Likelihood):
             return X.reshape(n, -1, count), "mean"
         if self._pooled:
             raise ValueError(f'pool="linear" needs X to hold {count} probabilities for each model')
-        if X.size * count**2 > _MOST_ENTRIES:
-            raise ValueError(
-                f"a weight for each of {count} classes on each of {width:,} columns needs a dictionary of "
-                f"{X.size * count**2:,} entries, above the limit of {_MOST_ENTRIES:,}"
-            )
         what = f"a weight for each of {count} classes on each of {width:,} columns"
         refuse_too_large(X.size * count**2, what, "use fewer columns, or OneVsRestClassifier")
         self._by_class = True

@@ -19,6 +19,7 @@ from cvxagg.geometry.context import Context
 from cvxagg.inputs import Array
 from cvxagg.losses import Absolute, LogScore, Loss, Quantile, as_loss
 from cvxagg.losses.base import SmoothLoss
+from cvxagg.losses.families import trials_of
 from cvxagg.losses.kinds import of_its_kind
 from cvxagg.model.coverage import ForecastReport
 from cvxagg.routes.region import Region
@@ -243,6 +244,4 @@ def online(
     learner = Learner.fresh(region, halflife, int(delay))
     learners = tuple(copy.deepcopy(learner) for _ in stream.losses)
     run = Run(stream, shape, halflife, int(delay), bool(intercept), learners)
-    return run.update(
-        F, y, sample_weight=sample_weight, offset=offset, trials=getattr(family, "trials", None)
-    )
+    return run.update(F, y, sample_weight=sample_weight, offset=offset, trials=trials_of(family))

@@ -10,6 +10,8 @@ from cvxagg import inputs
 from cvxagg.forecast.history import History
 from cvxagg.inputs import Array, refuse_rows
 from cvxagg.losses import Binomial, LogScore, Loss, Quantile
+from cvxagg.losses.base import HasMean
+from cvxagg.losses.families import trials_of
 from cvxagg.model.predictor import Predictor
 from cvxagg.model.quantiles import Quantiles, has_levels, read_levels
 from cvxagg.reading import scales
@@ -57,7 +59,7 @@ class Stream:
             if isinstance(family, LogScore):
                 return np.log(theta[:, 0]) + y
             means, known = theta[:, 0].copy(), ~np.isnan(theta).reshape(len(y), -1).any(axis=1)
-            if hasattr(family, "mean") and known.any():
+            if isinstance(family, HasMean) and known.any():
                 means[known] = family.mean(means[known])
         return means
 
@@ -137,7 +139,7 @@ def open_stream(
         kind(np.ones(table.shape[-1]), 0.0, family, scale or "link", names, **read).predictor, responses
     )
     if scales.can_mistake(family) and not sp.issparse(table):
-        rows, _ = stream.read(F, y, None, offset, getattr(family, "trials", None))
+        rows, _ = stream.read(F, y, None, offset, trials_of(family))
         if (whole := ~gaps_in(table).any(axis=1) & (rows.weight > 0)).any():
             shift = None if offset is None else rows.offset[whole]
             refuse_misreading(

@@ -15,7 +15,7 @@ from scipy.special import expit, xlogy
 
 from cvxagg.inputs import Array, as_floats, as_vector, refuse_rows
 from cvxagg.lazy import cp
-from cvxagg.losses.base import POSITIVE, REAL, Family, Units, is_count, require_positive
+from cvxagg.losses.base import POSITIVE, REAL, Family, Loss, Units, is_count, require_positive
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,11 @@ class Binomial(Bernoulli):
 
     def sample(self, theta: Array, rng: np.random.Generator) -> Array:
         return rng.binomial(np.asarray(self.trials, dtype=np.int64), expit(theta)).astype(float)
+
+
+def trials_of(loss: Loss) -> Any:
+    """A binomial's trials, as one number or one for each row. None for any other loss."""
+    return loss.trials if isinstance(loss, Binomial) else None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cvxagg.folds import Rows, copies, cut, group_codes, in_time_order, make_fol
 from cvxagg.held_out import Report, make_report, score_folds
 from cvxagg.inputs import Array, RowsError, as_sample_weight, refuse_misaligned
 from cvxagg.losses import Bernoulli, Family, Gaussian, Loss
+from cvxagg.losses.base import HasLink
 
 if TYPE_CHECKING:
     from cvxagg.model.fit import Fit
@@ -83,7 +84,7 @@ def measure(family: Loss, classify: bool) -> tuple[str, float]:
         return "log loss", 0.5
     if isinstance(family, Gaussian):
         return "squared error", 1.0
-    if isinstance(family, Family) or (hasattr(family, "link") and family.mean_range[0] == 0):
+    if isinstance(family, Family) or (isinstance(family, HasLink) and family.mean_range[0] == 0):
         return f"{family.name} deviance", 1.0
     return f"{family.name} loss", 0.5
 
@@ -96,10 +97,7 @@ def _cross_validated(
 
     def score(train: Rows, test: Rows) -> Array:
         training, held_out = model.take(train), model.take(test)
-        if hasattr(training.penalty, "losses"):  # Q-aggregation's penalty comes from the responses.
-            losses = np.nan_to_num(training.column_deviances() / 2, posinf=0)
-            training.penalty = replace(cast(Any, training.penalty), losses=losses)
-        chosen = training.with_constraint(training.constraint).solve()
+        chosen = training.solve()
         return np.column_stack([held_out.row_deviances(f)[0] for f in (*_rivals(chosen, shown), chosen)])
 
     everything = model.take(np.arange(model.shape[0])).data  # Rows that are not in memory are refused here.

@@ -9,13 +9,9 @@ import scipy.sparse as sp
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names, named_columns, refuse_rows
 from cvxagg.lazy import cached_property
-from cvxagg.losses import (
-    Family,
-    LogScore,
-    Loss,
-    Multinomial,
-    Quantile,
-)
+from cvxagg.losses import Family, LogScore, Loss, Multinomial, Quantile
+from cvxagg.losses.base import HasMean
+from cvxagg.losses.families import trials_of
 from cvxagg.reading import scales
 from cvxagg.reading.columns import Fingerprint, measure_columns
 from cvxagg.reading.gaps import Gaps, close_gaps
@@ -90,8 +86,8 @@ class Data:
 
     def actual_over_expected(self, w: Array, intercept: float) -> Array | None:
         """The total of y over that of the fitted means, or each class's. None if y can be negative."""
-        family: Any = self.family
-        if family.mean_range[0] != 0 or not hasattr(family, "mean"):
+        family = self.family
+        if family.mean_range[0] != 0 or not isinstance(family, HasMean):
             return None
         loss: Any = self.loss
         used = np.flatnonzero(w)
@@ -169,7 +165,7 @@ def read_data(F: Any, y: Any, loss: Loss, options: Options) -> Data:
     check_options(loss, options)
     if isinstance(loss, Quantile) and np.ndim(loss.level):
         raise ValueError("a Model has one level: pass several to aggregate, online or aggregate_by_group")
-    trials = getattr(loss, "trials", None)
+    trials = trials_of(loss)
     lazy = hasattr(F, "__dask_graph__")
     y, classes = read_labels(F, y if lazy else in_memory(y), loss)
     if pool_of(loss, options):
@@ -242,7 +238,7 @@ def _with_population(data: Data, loss: Loss, options: Options) -> Data:
     size, population = data.rows.shape[1], options.population
     if not isinstance(loss, Family):
         raise ValueError(f"population needs an exponential family with its canonical link, not {loss.name}")
-    trials: Any = getattr(loss, "trials", None)
+    trials = trials_of(loss)
     per_row = {"sample_weight": options.sample_weight, "offset": options.offset}
     per_row["trials for each row"] = trials if np.ndim(trials) else None
     if given := [name for name, value in per_row.items() if value is not None]:

@@ -12,6 +12,8 @@ import scipy.sparse as sp
 from cvxagg import inputs
 from cvxagg.inputs import Array, Mask, Names, refuse_misaligned, refuse_rows
 from cvxagg.losses import Binomial, Hinge, LogScore, Loss
+from cvxagg.losses.base import HasLink, HasMean
+from cvxagg.losses.families import trials_of
 from cvxagg.losses.pools import linear_pool
 from cvxagg.reading import pooling, scales
 from cvxagg.reading.gaps import fill_gaps, gaps_in
@@ -78,9 +80,9 @@ class Predictor:
         if hasattr(F, "__dask_graph__"):
             return self._lazily(Predictor.theta, F, offset, missing)
         theta, _, usable = self._theta(F, offset, missing)
-        if self._pooled:
+        if self._pooled and isinstance(self.family, HasLink):
             with np.errstate(divide="ignore"):
-                theta = self.family.link(theta)  # type: ignore[attr-defined]
+                theta = self.family.link(theta)
         return self._laid_out(theta, usable, F if as_frame else None)
 
     def predict(
@@ -99,7 +101,7 @@ class Predictor:
             Give a series of F's own kind, with its index, or a frame with a column for each class.
         """
         family = self.family
-        if not (hasattr(family, "mean") or isinstance(family, LogScore | Hinge) or _aims_at_y(family)):
+        if not (isinstance(family, HasMean | LogScore | Hinge) or _aims_at_y(family)):
             raise ValueError(
                 f"{family.name} is not least at θ = y, so θ is no prediction of y. Give it a method "
                 "mean(theta), or call theta(F) for θ itself"
@@ -110,7 +112,7 @@ class Predictor:
         if divisor is not None:
             with np.errstate(divide="ignore"):
                 theta = np.log(theta) + divisor
-        elif hasattr(family, "mean") and len(theta) and not self._pooled:
+        elif isinstance(family, HasMean) and len(theta) and not self._pooled:
             theta = family.mean(theta)
         return self._laid_out(theta, usable, F if as_frame else None)
 
@@ -118,7 +120,7 @@ class Predictor:
         """Twice the loss of each new row. A binomial fit with trials for each row needs the new rows' too."""
         if trials is not None and not isinstance(self.family, Binomial):
             raise ValueError(f"trials are for the binomial, not for {self.family.name}")
-        if trials is None and (self.needs_trials or np.ndim(getattr(self.family, "trials", 0))):
+        if trials is None and (self.needs_trials or np.ndim(trials_of(self.family))):
             raise ValueError("this fit had trials for each row, so new rows need them too: pass trials=...")
         F, y, offset, trials = map(in_memory, (F, y, offset, trials))
         family = self.family if trials is None else Binomial(trials)
@@ -249,7 +251,7 @@ class Predictor:
         return lazily(partial(method, self.predictor, missing=missing), F, offset)
 
     def __getstate__(self) -> dict[str, Any]:
-        if np.ndim(getattr(self.family, "trials", 0)):
+        if np.ndim(trials_of(self.family)):
             return self.__dict__ | {"family": Binomial(1), "needs_trials": True}
         return dict(self.__dict__)
 

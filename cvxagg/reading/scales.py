@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.inputs import Array, Mask, Names, named_columns, refuse_rows
-from cvxagg.losses import Gaussian, LogScore
+from cvxagg.losses import Gaussian, LogScore, Loss
+from cvxagg.losses.base import REAL, HasLink
 
 FLOOR = 0.03  # The default floor, as a share of the way from the end of the range to the mean response.
 CLIP = 1e-9  # A probability or a mean count is kept this far from the ends of its range.
@@ -30,9 +31,9 @@ def needs_link(family: Any, scale: str | None) -> bool:
     return scale == "mean" and type(family) is not Gaussian and not isinstance(family, LogScore)
 
 
-def check_means(family: Any, means: Array, what: str, names: Names | None) -> tuple[float, float]:
+def check_means(family: Loss, means: Array, what: str, names: Names | None) -> tuple[float, float]:
     """Refuse entries that cannot be means of the family, and give the least and the greatest."""
-    if not hasattr(family, "link"):
+    if not isinstance(family, HasLink):
         raise ValueError(f'{family.name} has no link, so it cannot take scale="mean"')
     low, high = family.mean_range
 
@@ -96,11 +97,9 @@ def to_link(family: Any, means: Array) -> Array:
     return family.link(means if family.open_range else np.clip(means, low + CLIP, high - CLIP))
 
 
-def can_mistake(family: Any) -> bool:
+def can_mistake(family: Loss) -> bool:
     """Whether the family has means that are not θ."""
-    return isinstance(family, LogScore) or (
-        hasattr(family, "link") and family.mean_range != (-np.inf, np.inf)
-    )
+    return isinstance(family, LogScore) or (family.mean_range != REAL and isinstance(family, HasLink))
 
 
 def choose_scale(

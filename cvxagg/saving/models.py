@@ -129,13 +129,13 @@ def _names_and_values(entry: Any) -> tuple[Names | None, list[Any]]:
 
 def _write_aggregate(fit: Any) -> Record:
     """Predicting needs the weights but not the set that they came from, which is saved only by name."""
+    from cvxagg.losses.families import trials_of
+
     if not getattr(fit, "converged", True):
         raise ValueError("this fit did not converge, and once saved it would look like one that did")
     rule, constraint = getattr(fit, "predictor", fit), getattr(fit, "constraint", None)
     family = rule.family
-    if np.ndim(
-        getattr(family, "trials", 1)
-    ):  # It predicts probabilities, so each row's trials are not needed.
+    if np.ndim(trials_of(family)):  # It predicts probabilities, so each row's trials are not needed.
         family = replace(family, trials=1)
     return {
         "family": family_name(family),
@@ -147,7 +147,7 @@ def _write_aggregate(fit: Any) -> Record:
 
 
 def _read_aggregate(record: Record) -> Any:
-    from cvxagg.losses import BY_NAME
+    from cvxagg.losses import BY_NAME, Quantile
     from cvxagg.model.predictor import Predictor
 
     del record["set"]
@@ -163,7 +163,7 @@ def _read_aggregate(record: Record) -> Any:
     if record.get("pool", "link") not in ("link", "linear"):
         raise ValueError("its pool must be 'link' or 'linear'")
     kind = Predictor
-    if np.ndim(getattr(family, "level", 0)):
+    if isinstance(family, Quantile) and np.ndim(family.level):
         from cvxagg.model.quantiles import Quantiles as kind
     return kind(weights=weights, family=family, names=names, **decode_fields(record))
 

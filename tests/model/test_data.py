@@ -208,6 +208,19 @@ def test_predict_gives_theta_only_where_it_predicts_y(data):
         fit.predict(F)
 
 
+def test_a_users_loss_is_no_binomial_for_having_trials(rng):
+    class Scaled(ca.Loss):
+        trials = (2.0, 3.0)
+
+        def expression(self, theta, y):
+            return sum(self.trials) * (theta - y) ** 2
+
+    F, y = rng.normal(size=(30, 2)), rng.normal(size=30)
+    fit = ca.aggregate(F, y, Scaled())
+    assert fit.deviance(F, y) == pytest.approx(10 * (F @ fit.weights - y) ** 2)
+    assert isinstance(fit.predictor.family, Scaled)
+
+
 def test_a_pickled_binomial_fit_keeps_no_trials(rng):
     F, trials = rng.normal(size=(5000, 2)), rng.integers(1, 50, 5000)
     y = rng.binomial(trials, expit(F[:, 0]))

@@ -22,7 +22,8 @@ from cvxagg.cli.table.join import read_table
 from cvxagg.cli.table.long import Levels
 from cvxagg.geometry import ConvexSet
 from cvxagg.inputs import Array
-from cvxagg.losses import Bernoulli, Exponential, Gaussian, Hinge, Logistic, Loss
+from cvxagg.losses import Bernoulli, Exponential, Hinge, Logistic, LogScore, Loss, Quantile
+from cvxagg.losses.base import REAL, HasLink
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,11 @@ class Problem:
         return read_rows(sheet, self.dictionary, self.dictionary.find(sheet), self.roles, self.family)
 
 
-def levels_of(family: Any) -> Levels:
+def levels_of(family: Loss) -> Levels:
     """What a loss needs of a long table: every class, its own quantiles, or the point forecasts."""
-    return (
-        "all" if family.vector else np.atleast_1d(family.level).tolist() if hasattr(family, "level") else None
-    )
+    if isinstance(family, Quantile):
+        return np.atleast_1d(family.level).tolist()
+    return "all" if family.vector else None
 
 
 def read_sheet_for(files: Sequence[Path], roles: Roles, reading: Reading, family: Loss) -> Sheet:
@@ -88,7 +89,7 @@ def read_problem(
     if roles.family:  # A list of levels needs no brackets, which a shell might take for a pattern.
         roles = replace(roles, family=re.sub(r"(?<=[:=])[\d.]+(, *[\d.]+)+$", r"[\g<0>]", roles.family))
     family = make_family(roles.family or "gaussian", None if roles.trials is None else np.ones(1))
-    if (roles.target is None) != hasattr(family, "split"):
+    if (roles.target is None) != isinstance(family, LogScore):
         raise ValueError("name the column to predict with --target, unless the family is log_score")
     sheet = with_targets(whole := read_sheet_for(files, roles, reading, family), roles)
     target = None if roles.target is None else sheet.find(roles.target)
@@ -105,8 +106,8 @@ def read_problem(
         labels = _classes(sheet, target, roles.classes)
     elif target:
         y = responses(sheet, target, roles.positive)
-        if np.ndim(levels := getattr(family, "level", 0)):  # Each model has a column for each of them.
-            labels = [f"{level:g}" for level in np.ravel(levels)]
+        if isinstance(family, Quantile) and np.ndim(family.level):  # Each model has a column for each.
+            labels = [f"{level:g}" for level in np.ravel(family.level)]
     columns, left_out = choose(sheet, named, taken, y)
     notes: list[str] = []
     if labels and not family.vector and not any(re.search(r"0\.\d", column.name) for column in columns):
@@ -196,7 +197,7 @@ def _screen(
     """Judge the columns in the target's units, which for most families the inverse of the link gives."""
     trials, offset = sheet.vector(roles.trials), sheet.vector(roles.offset)
     shares = y if trials is None else y / np.maximum(trials, 1)
-    linked = hasattr(family, "link") and family.mean_range != Gaussian.mean_range
+    linked = family.mean_range != REAL and isinstance(family, HasLink)
 
     def means(F: Array, rows: slice, scale: str | None = settings.get("scale")) -> Array:
         shift = 0 if offset is None else offset[rows, None]
@@ -217,7 +218,7 @@ def _screen(
     free = (any_size and bool(settings.get("intercept"))) or isinstance(
         family, Logistic | Exponential | Hinge
     )
-    return suspects.screen(sheet, columns, shares, means, free=free, bounds=not hasattr(family, "level"))
+    return suspects.screen(sheet, columns, shares, means, free=free, bounds=not isinstance(family, Quantile))
 
 
 @contextmanager
