@@ -43,6 +43,10 @@ class Grouped(Structure):
     def sparse_at(self) -> Any:
         return np.full(len(self.group), len(self.outer.lower) > 1) & self.outer.sparse_at[self.group]
 
+    @property
+    def round(self) -> bool:
+        return len(self.outer.lower) == 1 and self.inner.free
+
     def is_empty(self) -> bool:
         return self.outer.is_empty()
 

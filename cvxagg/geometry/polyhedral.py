@@ -100,6 +100,10 @@ class Polyhedral(Structure):
             and bool(np.isinf(self.lower).all() & np.isinf(self.upper).all())
         )
 
+    @property
+    def round(self) -> bool:
+        return self.free and self.coercive
+
     @cached_property
     def stacked(self) -> bool:
         terms = any(term is not None and term.ndim > 1 for term in (self.lasso, self.ridge))

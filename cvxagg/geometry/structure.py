@@ -85,6 +85,11 @@ class Structure(ABC):
         """π(w)."""
         return 0.0
 
+    @property
+    def round(self) -> bool:
+        """Whether there are no corners, so that the proximal map keeps to one formula near the optimum."""
+        return False
+
     def is_empty(self) -> bool:
         return False
 

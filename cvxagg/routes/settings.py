@@ -82,6 +82,7 @@ SEMISMOOTH_STEPS = (
 )
 SEMISMOOTH_ROUNDS = 40  # Proximal parameters, which grow several times over in each round.
 FIRST_SIGMA = 10.0  # The first proximal parameter, over the stiffest curvature. It makes an easy first round.
+ROUND_SIGMA = 1e4  # The same for a structure with no corners, on which a hard round takes no more steps.
 LARGEST_CANCELLATION = 1e4  # How many times larger than the weights σz may be. That leaves twelve digits.
 SEMISMOOTH_PATIENCE = 10  # Rounds at the largest proximal parameter, after which another solver is tried.
 LEAST_FORCING = 1e-8  # Asking an iterative solver for more digits costs more than another Newton step.

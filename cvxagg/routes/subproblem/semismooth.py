@@ -68,7 +68,8 @@ class Semismooth:
         start = model.gradient @ (centre - w) + v @ v / 2 + structure.value(centre)
         stiffest = float(hessian.size.max()) ** 2
         largest = 1 / (settings.SINGULAR * stiffest)
-        self.sigma, error = min(self.sigma or settings.FIRST_SIGMA / stiffest, largest), np.inf
+        first = settings.ROUND_SIGMA if structure.round else settings.FIRST_SIGMA
+        self.sigma, error = min(self.sigma or first / stiffest, largest), np.inf
         stuck = 0  # Rounds at the largest σ.
         for _ in range(settings.SEMISMOOTH_ROUNDS):
             dual, steps = self._newton(model.gradient, hessian, w, centre, v, z, start, forcing)
@@ -137,9 +138,11 @@ class Semismooth:
         for steps in range(settings.SEMISMOOTH_STEPS):
             error = float(dual.gradient @ dual.gradient)
             blur = hessian.size * (np.abs(dual.p) + sigma * np.abs(dual.z) * (dual.p != 0))
-            if error <= max(forcing * (start + dual.value - error / 2), settings.ROUNDING**2 * (blur @ blur)):
+            wanted = max(forcing * (start + dual.value - error / 2), settings.ROUNDING**2 * (blur @ blur))
+            if error <= wanted:
                 return dual, steps
-            d = self._direction(hessian, dual.jacobian, -dual.gradient)
+            accuracy = settings.CG_ACCURACY ** (2 if structure and structure.round else 1)
+            d = self._direction(hessian, dual.jacobian, -dual.gradient, accuracy)
             slope, turn, length = dual.gradient @ d, hessian.root_transpose_times(d), 1.0
             for _ in range(settings.MOST_TRIALS // 2):
                 # z is updated rather than recomputed, which keeps its rounding error from changing.
@@ -156,7 +159,7 @@ class Semismooth:
             dual = new
         return None, steps
 
-    def _direction(self, hessian: Hessian, jacobian: Jacobian, right: Array) -> Array:
+    def _direction(self, hessian: Hessian, jacobian: Jacobian, right: Array, accuracy: float) -> Array:
         """Solve (I + σRJRᵀ)x = right, in the rows or in the active weights, whichever are fewer."""
         (rows, size), active, sigma = hessian.root.shape, jacobian.active, self.sigma
 
@@ -175,7 +178,7 @@ class Semismooth:
         budget = int(rows**2 * (rows + len(active)) / (24 * hessian.root.size + 2e6)) if direct else 2_000
         if budget > 2 and (len(active) >= rows or not direct):
             operator, inverse = (LinearOperator((rows, rows), f, dtype=float) for f in (times, precondition))
-            x, unfinished = cg(operator, right, rtol=settings.CG_ACCURACY, maxiter=budget, M=inverse)
+            x, unfinished = cg(operator, right, rtol=accuracy, maxiter=budget, M=inverse)
             if not unfinished or not direct:
                 return x
         B = jacobian.root(hessian.root if len(active) == size else hessian.root[:, active])
