@@ -51,19 +51,19 @@ class ActiveSet:
         if start is None:
             start = w if structure.contains(w) else structure.prox(w, 0.0)[0]
         if not exact:
-            start, exact = self._pivot(structure, replace(model, gradient=gradient), hessian, w, start)
+            start, exact = self._pivot(structure, replace(model, gradient=gradient), hessian, w, start, forcing)
         correct = partial(correct_on_face, region, hessian, start)
         return Step(start, region.penalty_at(start), Multipliers(start), correct, exact=exact)
 
     def _pivot(
-        self, structure: Polyhedral, model: Quadratic, hessian: Hessian, centre: Array, w: Array
+        self, structure: Polyhedral, model: Quadratic, hessian: Hessian, centre: Array, w: Array, forcing: float
     ) -> tuple[Array, bool]:
-        """From w in the set to the optimum, and whether that has nearly all its digits."""
+        """From w in the set to the optimum, or as near as `forcing` asks; and whether it has all its digits."""
         # `slopes` adds the ridge's gradient itself, so the one that is carried along leaves it out.
         loss = model.hessian.plus(self.region.quadratic)
         gradient = model.gradient if w is centre else model.gradient + loss.times(w - centre)
         settled, exact, stuck, most = False, True, np.zeros(len(w), dtype=bool), len(w)
-        helped = self.region.quadratic is not None
+        helped, gained = self.region.quadratic is not None, 0.0
         for _ in range(50 + 10 * len(w)):
             faces = Faces(structure, hessian, w, gradient, model.noise)
             wanted = np.flatnonzero((faces.pull > 0) & ~stuck)
@@ -73,7 +73,8 @@ class ActiveSet:
                 wanted = wanted[np.argpartition(-faces.pull[wanted], most)[:most]]
             move = faces.pin_all(wanted)
             if move is None or not (faces.change(move[1]) < 0 or not move[1].any()):
-                if not helped and len(wanted) + faces.inner.sum() > settings.LARGEST_SINGLE_PIVOTS:
+                free = int(faces.inner.sum())
+                if not helped and len(wanted) <= free / 8 and free > settings.LARGEST_SINGLE_PIVOTS:
                     # Large faces that are nearly singular defeat block pivots. A proximal method gets past
                     # them.
                     helped, rough = True, replace(model, gradient=gradient)
@@ -90,7 +91,9 @@ class ActiveSet:
                     stuck[wanted] = True
                     continue
             else:
-                most *= 2
+                most, gain = 2 * most, -faces.change(move[1])
+                if gain < forcing * (gained := gained + gain) and len(w) > settings.LARGEST_DAQP:
+                    return move[0], False
             # The exact move is used, since under a large common level its rounding would drown the slopes.
             w, gradient, settled, exact = move[0], gradient + loss.times(move[1]), True, faces.exact
         raise SolverFailure("pivoting did not settle on a face")
