@@ -112,7 +112,8 @@ def certify_stack(program: Program, point: Point, dual: DualPoint, tol: float) -
 def _wanted(program: Program, point: Point, tol: float, *, final: bool = False) -> tuple[Any, Any]:
     """The largest gap that will do, and whether rounding blurs the objective too much for any."""
     size, (coarseness, rounding) = np.maximum(program.null, abs(point.objective)), program.rounding(point)
-    allowed = np.minimum(coarseness if final else rounding, settings.LOOSEST_GAP * size) if tol else 0.0
+    # A gap has three parts, each as coarse as the objective: the loss, its conjugate and the set's bracket.
+    allowed = np.minimum(3 * coarseness if final else rounding, settings.LOOSEST_GAP * size) if tol else 0.0
     return np.maximum(tol * (size if final else program.null), allowed), coarseness > settings.LOST * size
 
 

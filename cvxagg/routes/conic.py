@@ -33,7 +33,9 @@ def _answers(
     divided = replace(form, c=form.c / posed.factor, P=None if form.P is None else form.P / posed.factor)
     cones, rows = divided.joined(compile_problem(posed.problem, [posed.w, posed.level]), size)
     trace.add("conditioning", "the problem is rescaled to order one")
-    own = np.minimum(program.units, region.reach)
+    # A centred column is smaller, so its weight's unit is larger.
+    left = np.maximum(1 - (posed.means / (program.scales + settings.TINY)) ** 2, settings.ROUNDING)
+    own = np.minimum(program.units / np.sqrt(left), region.reach)
     # Polishing follows where it can, so a first-order solver need not find every digit.
     polished = program.smooth or isinstance(program.loss, PiecewiseLinear)
     accuracy = settings.ROUGH_ACCURACY if solver.name == "SCS" and polished else settings.SOLVER_ACCURACY

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
@@ -76,6 +77,16 @@ def textbook(program: Program) -> tuple[cp.Problem, cp.Variable]:
         return cp.Problem(cp.Minimize(objective), constraints), w
 
 
+def _beyond_equalities(program: Program, means: Array) -> tuple[Array, float]:
+    """means·w as loose·w + fixed. A high common level would otherwise all but repeat the simplex's Σw = 1."""
+    form, size = program.region.relaxed_form, len(means)
+    A, b = form.A.tocsr()[: form.cones.zero], form.b[: form.cones.zero]
+    own = abs(A[:, size:]).sum(axis=1) == 0
+    A = A[own][:, :size]
+    shares = lsqr(A.T, means, atol=0, btol=0)[0] if own.any() else np.zeros(0)
+    return means - shares @ A, float(shares @ b[own])
+
+
 def conditioned(program: Program, *, bare: bool = False) -> Conditioned:
     """The same problem with centred columns, and θ and y of order one. If `bare`, with no set or penalty."""
     rows = _all_rows(program)
@@ -91,7 +102,8 @@ def conditioned(program: Program, *, bare: bool = False) -> Conditioned:
         elif units.shift:
             theta -= units.shift / units.stretch
         if centred and not program.intercept:
-            constraints = [*constraints, units.stretch * level == means @ w - units.shift]
+            loose, fixed = _beyond_equalities(program, means)
+            constraints = [*constraints, units.stretch * level == loose @ w + (fixed - units.shift)]
         if rows.offset is not None:
             theta += rows.offset / units.stretch
         losses = losses_at(theta)

@@ -120,7 +120,11 @@ def solve_by_columns(
         kept = np.flatnonzero(w) if falling else chosen
         # The set at most doubles, and grows slowly near n columns, where its Hessian becomes singular.
         room = max(2 * (n - len(kept)) // 3, len(kept) // 4, batch // 3)
-        count = min(wanted + batch // 3, max(batch, len(kept)), room) if falling else max(wanted, len(kept) // 4, 1)
+        count = (
+            min(wanted + batch // 3, max(batch, len(kept)), room)
+            if falling
+            else max(wanted, len(kept) // 4, 1)
+        )
         rough = falling and wanted > len(kept) // 20
     return solution.failed(Status.STEP_LIMIT, "new columns were still wanted in the last round")
 

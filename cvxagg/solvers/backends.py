@@ -220,6 +220,11 @@ def _through_cvxpy(program: ConeProgram, name: str, options: Mapping[str, Any]) 
         if program.P is not None:
             objective += cp.quad_form(x, cp.psd_wrap(program.P)) / 2
         constraints = in_cones(program.b - program.A @ x, program.cones) if len(program.b) else []
+        # CVXOPT refuses a variable that appears nowhere, so each is set to zero.
+        terms = (
+            abs(program.A).sum(axis=0) + abs(program.c) + (0 if program.P is None else program.P.diagonal())
+        )
+        constraints += [x[terms == 0] == 0] if not terms.all() else []
         problem = cp.Problem(cp.Minimize(objective), constraints)
         try:
             problem.get_problem_data(name, solver_opts={})

@@ -51,12 +51,20 @@ class ActiveSet:
         if start is None:
             start = w if structure.contains(w) else structure.prox(w, 0.0)[0]
         if not exact:
-            start, exact = self._pivot(structure, replace(model, gradient=gradient), hessian, w, start, forcing)
+            start, exact = self._pivot(
+                structure, replace(model, gradient=gradient), hessian, w, start, forcing
+            )
         correct = partial(correct_on_face, region, hessian, start)
         return Step(start, region.penalty_at(start), Multipliers(start), correct, exact=exact)
 
     def _pivot(
-        self, structure: Polyhedral, model: Quadratic, hessian: Hessian, centre: Array, w: Array, forcing: float
+        self,
+        structure: Polyhedral,
+        model: Quadratic,
+        hessian: Hessian,
+        centre: Array,
+        w: Array,
+        forcing: float,
     ) -> tuple[Array, bool]:
         """From w in the set to the optimum, or as near as `forcing` asks; and whether it has all its digits."""
         # `slopes` adds the ridge's gradient itself, so the one that is carried along leaves it out.
