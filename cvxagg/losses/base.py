@@ -144,7 +144,8 @@ class Loss(ABC):
             values = self.value(np.repeat(tried, len(y)), np.tile(y, len(tried))).reshape(len(tried), -1)
             # The extreme responses have no vote, but the constant must lie in their domains too.
             totals = np.where(np.isfinite(values).all(axis=1), values[:, :-2].sum(axis=1), np.inf)
-            if totals[best := int(np.argmin(totals))] == np.inf:
+            # A flat stretch holds many best constants, and the tamest is the one nearest the responses.
+            if totals[best := int(np.lexsort([np.abs(tried - average), totals])[0])] == np.inf:
                 return average
             found, ends = tried[best], tried[np.clip([best - 1, best + 1], 0, len(tried) - 1)]
             tried = np.append(

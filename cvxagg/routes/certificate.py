@@ -144,12 +144,13 @@ def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
     # With a loss that is never negative, no optimum has a larger penalty than this point's whole objective.
     ceiling = point.objective if program.loss.nonnegative and program.linear is None else np.inf
     region, w, noise = program.region, point.w, BACKWARD_ERROR * dual.terms
+    rest = np.inf
     if dual.multipliers is not None and dual.multipliers.z is not None:
         rest = _conic_gap(program, point, dual.gradient, noise, dual.multipliers)
-    elif region.structure is not None:
+    if rest == np.inf and region.structure is not None:
         rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
-    else:
-        rest = 0.0 if region.penalty is None and not dual.gradient.any() else np.inf
+    elif region.penalty is None and not dual.gradient.any():
+        rest = 0.0
     rounding = ROUNDING * (np.vecdot(np.abs(dual.gradient), np.abs(w)) + abs(point.penalty))
     gap = dual.fenchel_young + rest + rounding
     if not gap.ndim and gap >= 0:
@@ -166,7 +167,7 @@ def _structured_gap(
     if (matrix := region.quadratic) is None:
         return region.structure.gap(gradient, w, noise + ROUNDING * np.abs(gradient), ceiling)
     # A quadratic lies above its tangent at any point, and the step's end is the best one to take.
-    at = w if multipliers is None else multipliers.x
+    at = w if multipliers is None else multipliers.x[..., : w.shape[-1]]
     noise = noise + BACKWARD_ERROR * (np.abs(at) @ np.abs(matrix))
     above = np.vecdot((w - at) @ matrix, w - at) / 2
     return above + region.structure.gap(gradient + at @ matrix, w, noise, ceiling)
@@ -186,13 +187,15 @@ def _conic_gap(
     residual[..., :size] += gradient
     allowed, scale = BACKWARD_ERROR * terms, np.maximum(program.null, abs(point.objective))[..., None]
     allowed[..., :size] += noise
-    allowed[..., size:] += BACKWARD_ERROR * scale / np.maximum(multipliers.sizes, np.abs(x))[..., size:]
-    unpaid = 0.0
+    # An auxiliary variable has no column of F to judge it by. Its entry must not show in the objective, and
+    # is paid for over a wide range about x, since a solver can leave such a variable anywhere along a ray.
+    excess = np.maximum(np.abs(residual) - allowed, 0)[..., size:]
+    allowed[..., size:] += BACKWARD_ERROR * scale / multipliers.sizes[..., size:]
+    unpaid = settings.AUXILIARY_RANGE * np.vecdot(excess, np.abs(x[..., size:]))
     if (wrong := ~(np.abs(residual) <= allowed)).any():
         lower, upper = form.bounds
-        unpaid = np.abs(residual * np.where(wrong, np.where(residual > 0, x - lower, upper - x), 0)).sum(
-            axis=-1
-        )
+        room = np.where(wrong, np.where(residual > 0, x - lower, upper - x), 0)
+        unpaid = unpaid + np.abs(residual * room).sum(axis=-1)
     own = np.vecdot(gradient, point.w - x[..., :size]) + point.penalty - form.objective(x)
     return np.where(
         Barrier(form.cones).holds(z), own + np.vecdot(z, form.b - (form.A @ x.T).T) + unpaid, np.inf

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -75,11 +76,20 @@ def _solve(
     # With about as many columns as rows, each Newton step costs a solver what the whole problem would.
     n, size = program.rows.shape
     costly = size > max(settings.FEWEST_PRICED, n / 3) and (solver or program.region.structure is None)
-    if method == "auto" and costly and conic_size(program) <= settings.LARGEST_CONIC:
-        solution = solve_conic(program, solver, tol, trace)
-        if solution and solution.certificate.status in (Status.SOLVED, Status.USER_LIMIT):
+    # Otherwise the whole problem is a second try, since far out on a loss's straight tails Newton's steps
+    # crawl.
+    affordable = settings.LARGEST_CONIC if costly else settings.LARGEST_SECOND_TRY * (solver is None)
+    ways: list[Callable] = [partial(fit_all_columns, solver, tol, program, trace, location(found))]
+    if method == "auto" and conic_size(program) <= affordable:
+        ways.insert(0 if costly else 1, partial(solve_conic, program, solver, tol, trace))
+    failed = None
+    for way in ways:
+        solution = way()
+        if solution and solution.certificate.status not in (Status.STALLED, Status.STEP_LIMIT):
             return solution
-    return fit_all_columns(solver, tol, program, trace, location(found))
+        failed = failed or solution
+    assert failed is not None
+    return failed
 
 
 def lower_bound(program: Program, w: Array, intercept: float) -> float:

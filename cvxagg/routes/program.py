@@ -225,7 +225,7 @@ def _sizes(bare: Rows, loss: Any, guess: tuple[float, float], total: float) -> t
         # The constant model loses nothing if it lies in every row's flat piece. That piece then sets the
         # size.
         null, unit, flat = plain.reduce(distances) / total
-        return float(null or flat), float(unit)
+        return float(null if null > settings.FEASIBLE * flat else flat), float(unit)
     if not isinstance(loss, SmoothLoss):
         # The loss has an unknown constant. Its rise on the way to each response's own θ = y does not.
         def rises(block: Rows) -> Array:
@@ -266,7 +266,7 @@ def compressed(program: Program, moments: Array) -> Program:
 
     `moments` is the Gram matrix of [1, F, y]. If it is ill-conditioned it has lost digits, and is not used.
     """
-    size = np.sqrt(moments.diagonal())
+    size = np.sqrt(moments.diagonal()) + settings.TINY
     root, failed = lapack.dpotrf(moments / size / size[:, None])
     if failed or not root.diagonal().min() ** 2 > settings.WELL_CONDITIONED:
         return program

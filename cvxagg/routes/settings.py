@@ -18,6 +18,7 @@ BACKWARD_ERROR = 100 * EPSILON
 ROUNDING = 4 * EPSILON
 # A gap that rounding keeps above the tolerance is accepted up to this share of the objective, and no further.
 LOOSEST_GAP = 1e-5
+AUXILIARY_RANGE = 100.0  # An auxiliary variable's optimum is taken to be within this many times its value.
 LOST = 1e-3  # If the rounding of θ blurs this share of the objective, no fit is returned.
 # Each correction of the dual point gains as many digits as the Hessian has. If these fail, it has too few.
 DUAL_CORRECTIONS = 4
@@ -49,9 +50,8 @@ CUT_SHORT = 0.1  # If a line search keeps less of a step than this, the next mod
 
 # The Hessian
 
-SINGULAR = (
-    1e-13  # An eigenvalue of a scaled Gram matrix, or a singular value of a root, that is only rounding.
-)
+# An eigenvalue of a scaled Gram matrix, or a singular value of a root, that is only rounding.
+SINGULAR = 1e-13
 ILL_CONDITIONED = 1e-10  # Below this eigenvalue a Gram matrix has lost digits that its QR root still has.
 WELL_CONDITIONED = 1e-6  # Above it, least squares can work from the Gram matrix alone and keep ten digits.
 LARGEST_COMPRESSED = 300  # Columns, beyond which the Gram matrix of all costs more than a fit to a few.
@@ -73,13 +73,11 @@ DAQP_OPTIONS = {
     "dual_tol": 1e-14,
     "eps_prox": 0.0,
 }  # Near rounding, as for our own pivots.
-FEASIBLE_SUM = (
-    1e-13  # A polished point meets each constraint to this share of its terms: a long sum's rounding.
-)
+# A polished point meets each constraint to this share of its terms: a long sum's rounding.
+FEASIBLE_SUM = 1e-13
 LARGEST_SINGLE_PIVOTS = 60  # Free weights, above which a factorisation for each pivot costs too much.
-SEMISMOOTH_STEPS = (
-    25  # Newton steps for one proximal parameter. A smaller one is easier, and soon catches up.
-)
+# Newton steps for one proximal parameter. A smaller one is easier, and soon catches up.
+SEMISMOOTH_STEPS = 25
 SEMISMOOTH_ROUNDS = 40  # Proximal parameters, which grow several times over in each round.
 FIRST_SIGMA = 10.0  # The first proximal parameter, over the stiffest curvature. It makes an easy first round.
 ROUND_SIGMA = 1e4  # The same for a structure with no corners, on which a hard round takes no more steps.
@@ -114,9 +112,8 @@ LARGEST_DENSE_POLISH = 150  # Variables, above which a sparse factorisation is f
 FEWEST_PRICED = 150  # With fewer columns than this, all of them are cheaper than the rounds of a working set.
 FIRST_COLUMNS = 36  # The least that a round adds: their Hessian costs less than the calls that pick them.
 DENSE_OPTIMUM = 0.6  # A working set with this share of the columns saves nothing, so all are taken.
-NO_ZEROS = (
-    0.9  # If a proximal step from a fit uses this share of the columns, the set has no taste for zeros.
-)
+# If a proximal step from a fit uses this share of the columns, the set has no taste for zeros.
+NO_ZEROS = 0.9
 FEWEST_LAZY_ROWS = 1_000  # Dense constraints are generated on demand once there are this many,
 LAZY_ROWS_PER_WEIGHT = 4  # and this many for each weight, since few more than one each can bind.
 
@@ -134,8 +131,7 @@ FEWEST_POOLED = 1_000  # With fewer rows than this, a solver is as quick as find
 
 # The conic route
 
-LARGEST_CONIC = (
-    20_000_000  # Entries of F, and `CONE_ENTRIES` more for each row. A solver then takes several GB.
-)
+LARGEST_CONIC = 20_000_000  # Entries of F, and `CONE_ENTRIES` more a row. A solver then takes several GB.
+LARGEST_SECOND_TRY = 1_000_000  # The same for a try that nobody asked for, which then takes seconds.
 CONE_ENTRIES = 30
 POOR_ANSWER = 1e-2  # If polishing gains this share of the objective, the solver is not credited with the fit.

@@ -92,9 +92,13 @@ class ConeProgram:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """The bounds on single variables that a linear row states, or implies together with those."""
-        linear = self.entries[0] < self.linear_rows
+        signed = np.arange(len(self.b)) < self.linear_rows
+        # The last two entries of an exponential cone are never negative either.
+        last = len(self.b) - 3 * len(self.cones.power)
+        signed[last - 3 * self.cones.exponential : last].reshape(-1, 3)[:, 1:] = True
+        linear = signed[self.entries[0]]
         row, column, entry = self.entries[0][linear], self.entries[1][linear], self.entries[2][linear]
-        equal, count = row < self.cones.zero, self.linear_rows
+        equal, count = row < self.cones.zero, len(self.b)
         # An equality is two inequalities.
         limit = self.b[np.append(row, row[equal])] * np.append(np.ones(len(row)), -np.ones(equal.sum()))
         row, column = np.append(row, row[equal] + count), np.append(column, column[equal])

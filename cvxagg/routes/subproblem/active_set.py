@@ -66,7 +66,7 @@ class ActiveSet:
         w: Array,
         forcing: float,
     ) -> tuple[Array, bool]:
-        """From w in the set to the optimum, or as near as `forcing` asks; and whether it has all its digits."""
+        """From w in the set to the optimum, as nearly as `forcing` asks; and whether that is exact."""
         # `slopes` adds the ridge's gradient itself, so the one that is carried along leaves it out.
         loss = model.hessian.plus(self.region.quadratic)
         gradient = model.gradient if w is centre else model.gradient + loss.times(w - centre)

@@ -213,7 +213,8 @@ class ConicSubproblem:
             for furthest in np.minimum(limits / settings.STIFFNESS * 10, reach), limits:
                 metric = root if self.metric is None else self.metric
                 triangle = np.linalg.qr(
-                    np.vstack([metric / np.sqrt(self.null), np.diag(1 / furthest)]), mode="r"
+                    np.vstack([metric / np.sqrt(self.null), np.diag(1 / furthest + settings.TINY**0.5)]),
+                    mode="r",
                 )
                 basis = solve_triangular(triangle, np.eye(size), check_finite=False)
                 ranges = np.linalg.norm(basis, axis=1)
