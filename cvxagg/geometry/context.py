@@ -125,8 +125,8 @@ class Data:
     def __init__(self, context: Context, w: cp.Expression) -> None:
         if context.table is None:
             raise ValueError(
-                "this set takes `data`, so it exists only for a model's rows: use it in a fit, or give the "
-                "workbench a Model. No bound of the theory covers a set that depends on the data"
+                "this set takes `data`, so it exists only for a Model's rows. The workbench takes a Model in "
+                "place of a size. Online weights and the theory's bounds need a set that is fixed beforehand"
             )
         self._table, self._whole, self._w, self.names = context.table, context.whole, w, context.names
         self._table.was_read = True

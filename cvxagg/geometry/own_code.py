@@ -10,7 +10,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from unittest.mock import patch
 
 import cvxpy as cp
 import numpy as np
@@ -28,6 +27,7 @@ from cvxagg.solvers.cones import CVXPY_LOCK
 # A negative eigenvalue of a correlation matrix that is below this share of the largest is only rounding,
 # even in single precision.
 _ROUNDED_EIGENVALUE = 1e-6
+_WHOLE = str, np.ndarray, Canonical  # What a function returns is flattened down to these.
 
 
 class _Named(cp.Variable):
@@ -65,13 +65,15 @@ def call(function: Callable[..., Any], w: cp.Expression, context: Context) -> li
             items = _listed(function, variable, arguments)
         finally:
             variable.__class__, variable.context = before
-        used = {leaf.id for item in items if isinstance(item, cp.Constraint) for leaf in item.variables()}
-        only_constraints = all(isinstance(item, cp.Constraint) for item in items)
-        if used and only_constraints and variable.id not in used and "data" not in arguments:
+        parts = nodes(items)
+        elsewhere = not any(part is variable for part in parts) and any(type(p) is cp.Variable for p in parts)
+        if elsewhere and "data" not in arguments and all(isinstance(item, cp.Constraint) for item in items):
             raise ValueError(
                 f"no constraint of {getattr(function, '__name__', 'the set')} uses the function's argument: "
                 "they are on another variable"
             )
+        if variable is w and not any(map(_is_suspect, parts)):
+            return items
         return [_mended(item, variable, w) if isinstance(item, Canonical) else item for item in items]
 
 
@@ -100,7 +102,7 @@ def _arguments(function: Any, context: Context, w: cp.Expression) -> dict[str, A
 
 def _listed(function: Any, w: cp.Variable, arguments: dict[str, Any]) -> list[Any]:
     def flat(result: Any) -> Iterator[Any]:
-        if isinstance(result, Iterable) and not isinstance(result, str | np.ndarray | Canonical):
+        if hasattr(result, "__iter__") and not isinstance(result, _WHOLE):
             for item in result:
                 yield from flat(item)
         else:
@@ -112,9 +114,16 @@ def _listed(function: Any, w: cp.Variable, arguments: dict[str, Any]) -> list[An
         frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
         if not any(frame.name == "pow_high" for frame in frames):
             raise
+    from unittest.mock import patch  # Slow to load.
+
     # cp.pnorm rounds 1/p to a fraction, which is zero for a large p. The exact norm has no such trouble.
     with patch.object(sys.modules[PnormApprox.__module__], "PnormApprox", cp.Pnorm):
         return list(flat(function(w, **arguments)))
+
+
+def _is_suspect(node: Any) -> bool:
+    kind = type(node)
+    return kind is QuadForm or kind is PnormApprox or len(getattr(node, "_shape", ())) == 2
 
 
 def _mended(root: Any, variable: cp.Variable, w: cp.Expression) -> Any:
@@ -191,19 +200,19 @@ def _semidefinite(form: QuadForm, *, as_squares: bool) -> Any:
     return sound if sign > 0 else -sound
 
 
-def nodes(items: Iterable[Any]) -> Iterator[Any]:
+def nodes(items: Iterable[Any]) -> list[Any]:
     """Every part of some constraints and expressions, once."""
-    seen, waiting = set[int](), [item for item in items if isinstance(item, Canonical)]
+    found, waiting = dict[int, Any](), list(items)
     while waiting:
-        if id(node := waiting.pop()) not in seen:
-            seen.add(id(node))
-            waiting += [part for part in getattr(node, "args", ()) if isinstance(part, Canonical)]
-            yield node
+        if id(node := waiting.pop()) not in found:
+            found[id(node)] = node
+            waiting += getattr(node, "args", ())
+    return list(found.values())
 
 
 def with_distinct_ids(items: list[Any], w: cp.Variable) -> list[Any]:
     """cvxpy tells variables apart by a counter, so one that was made in another process can pass for ours."""
-    leaves = [node for node in nodes(items) if isinstance(node, cp.Variable | cp.Parameter) and node is not w]
+    leaves = [node for node in nodes(items) if node is not w and type(node) in (cp.Variable, cp.Parameter)]
     ID_COUNTER.count = max([ID_COUNTER.count, *(leaf.id + 1 for leaf in leaves)])
     if len({w.id, *(leaf.id for leaf in leaves)}) > len(leaves):
         return items

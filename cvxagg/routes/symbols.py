@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +69,7 @@ class Symbols:
         """The other constraints."""
         return [item for item, found in zip(self.constraints, self._rows, strict=True) if not found]
 
-    def nodes(self) -> Iterator[Any]:
+    def nodes(self) -> list[Any]:
         from cvxagg.geometry.own_code import nodes
 
         return nodes([*self.constraints, self.penalty])
