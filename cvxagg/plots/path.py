@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from cvxagg.inputs import Array
-from cvxagg.plots.style import ACCENT, COLORS, MAIN, MUTED, axes, literal
+from cvxagg.plots.style import ACCENT, COLORS, MAIN, MUTED, axes, legend_below, literal
 
 _MOST_LINES = 1_000  # More than this would only be a grey band.
 
@@ -51,7 +51,7 @@ def plot_curve(curve: Any, ax: Axes | None = None) -> Axes:
     ax.plot(values, deviance, ".-", color=MAIN, label="mean ± one standard error")
     ax.axvline(curve.best, color=ACCENT, label=f"best: {curve.best:.4g}")
     ax.axvline(curve.cautious, color=MUTED, linestyle="--", label=f"within one error: {curve.cautious:.4g}")
-    ax.legend(fontsize="small", framealpha=0.9)
+    legend_below(ax, 3)
     ax.set_ylabel("held-out deviance")
     _parameter_axis(ax, curve.parameter, values)
     return ax
