@@ -18,8 +18,6 @@ from cvxagg.tables import Shown, Table
 from cvxagg.theory.bounds import Bound, Candidate, bound
 from cvxagg.theory.truth import require_options
 
-_BEYOND_THEORY = ("intercept", "penalty", "sample_weight", "offset")
-
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Shown):
@@ -103,7 +101,7 @@ def compare(
         joblib's number of workers, over the folds.
     seed : int
     **data_options
-        Those of `Model`. No bound covers an intercept, a penalty, sample weights or an offset.
+        Those of `Model`. No bound covers a penalty.
 
     Returns
     -------
@@ -128,12 +126,9 @@ def compare(
     )
     if not np.isfinite(held_out.mean).any():
         raise ValueError("; ".join(["no set has a finite deviance on every held-out row", *notes]))
-    extras = [
-        name
-        for name in _BEYOND_THEORY
-        if data_options.get(name) is not None and data_options[name] is not False
-    ]
-    options: dict[str, Any] = {"delta": delta, "seed": seed}
+    extras = ["a penalty"] * (model.penalty is not None) + ["a linear pool"] * bool(model.data.pooled)
+    options: dict[str, Any] = {"delta": delta, "seed": seed, "intercept": bool(data_options.get("intercept"))}
+    options |= {"sample_weight": model.data.sample_weight, "offset": model.data.rows.offset}
     if model.data.population is not None:
         options |= {"design": "known", "population": model.data.population.ready().F}
     bounds = []
@@ -143,7 +138,7 @@ def compare(
             reason = f"no bound covers {' or '.join(extras + on_data) or 'this problem'}"
             bounds.append(Bound("Excess KL", (Candidate("all", np.inf, "", reason),), {}))
         else:
-            table, given = model.data.rows.ready().F, options | dict(bound_options or {})
+            table, given = model.data.rows.F, options | dict(bound_options or {})
             bounds.append(bound(table, model.family, fit.constraint, **given))  # type: ignore[arg-type]
     notes.append(
         "A bound is on the excess KL over the best weights in the same set, so a small set has a small bound "

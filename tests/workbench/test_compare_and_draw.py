@@ -47,10 +47,21 @@ def test_means_are_bounded_on_the_link_scale():
     assert result.bounds[0].value == pytest.approx(theory.bound(F, "bernoulli", ca.Simplex()).value)
 
 
-@pytest.mark.parametrize("option", [{"intercept": True}, {"offset": 0.0}, {"penalty": cp.sum_squares}])
+@pytest.mark.parametrize(
+    "option", [{"intercept": True}, {"offset": F[:, 3]}, {"sample_weight": np.arange(120) % 3}]
+)
+def test_bounds_follow_the_data_options(option):
+    given = {"delta": 0.1, "true_mean": expit(F[:, 0])}
+    result = workbench.compare(F, labels, "bernoulli", [ca.Simplex()], bound_options=given, **option)
+    expected = theory.bound(F, "bernoulli", ca.Simplex(), **given, **option).value
+    assert result.bounds[0].value == pytest.approx(expected) and expected < np.inf
+    assert expected != pytest.approx(theory.bound(F, "bernoulli", ca.Simplex(), **given).value)
+
+
+@pytest.mark.parametrize("option", [{"pool": "linear"}, {"penalty": cp.sum_squares, "scale": "mean"}])
 def test_no_bound_is_claimed_beyond_the_theory(option):
-    result = workbench.compare(F, y, ca.Gaussian(1), [ca.Simplex()], **option)
-    assert result.bounds[0].value == np.inf and f"no bound covers {next(iter(option))}" in repr(result)
+    result = workbench.compare(expit(F), labels, "bernoulli", [ca.Simplex()], **option)
+    assert result.bounds[0].value == np.inf and "no bound covers a" in repr(result)
     result.plot()
 
 
