@@ -159,7 +159,8 @@ def derivative(fit: Any, parameter: Any) -> Array:
     symbols = at.region.symbols
     held = [p for item in (*symbols.constraints, cp.Constant(0) + symbols.penalty) for p in item.parameters()]
     if not any(parameter is p for p in held):
-        raise ValueError(f"{parameter!r} is not a cp.Parameter of this fit's set or penalty")
+        hint = ": pass the Parameter itself, and not a name" * isinstance(parameter, str)
+        raise ValueError(f"{parameter!r} is not a cp.Parameter of this fit's set or penalty{hint}")
     if not fit.unique:
         raise ValueError(f"the derivative in {parameter.name()} does not exist: the weights are not unique")
     with CVXPY_LOCK, np.errstate(all="ignore"):

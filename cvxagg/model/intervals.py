@@ -17,6 +17,7 @@ from cvxagg.tables import Shown, Table
 if TYPE_CHECKING:
     from cvxagg.model.fit import Fit
 
+_MOST_ASKED = 200  # Up to this many weights, a solver finds the bounds that a set only implies.
 _MOST_ENTRIES = 2**21  # Of the random weights that are held at once.
 _TIE = 1e-4  # A weight this share of its range from a bound is on it, for all that a conic solver shows.
 # Stuck weights bias the free ones by more than resampling shows. In simulations, counting each as this share
@@ -125,9 +126,12 @@ def intervals(
     reach = _reach(table, centre, [np.append(end, np.inf) for end in region.box], 1 - tail)
     reach *= inflation * stdtrit(count - fitted, tail) / ndtri(tail)
     lower, upper = centre - reach, centre + reach
+    least, most = region.box
+    if region.structure is None and not region.lifted and size <= _MOST_ASKED:
+        least, most = -region.supports(-np.eye(size)), region.supports(np.eye(size))
     return Intervals(
-        np.minimum(np.maximum(lower[:size], region.box[0]), fit.weights),
-        np.maximum(np.minimum(upper[:size], region.box[1]), fit.weights),
+        np.minimum(np.maximum(lower[:size], least), fit.weights),
+        np.maximum(np.minimum(upper[:size], most), fit.weights),
         fit.weights,
         inflation * table[:, :size].std(axis=0),
         (float(lower[size]), float(upper[size])),

@@ -391,11 +391,23 @@ def _least_radius(model: Model, variants: Variants) -> float:
         fit = origin._solve(origin._region)[0]
     except InfeasibleError:
         raise _no_defaults(variants.name) from None
-    slope = model._variant(*variants.at(1.0))._region.support(-fit.gradient) + fit.gradient @ fit.weights
-    if slope == np.inf:
+    except ConvergenceError as error:  # A single point may have no multipliers, but a rough gradient will do.
+        if (fit := error.fit) is None:
+            raise _no_defaults(variants.name) from None
+
+    def gain(radius: float) -> float:
+        region = model._variant(*variants.at(radius))._region
+        return float(region.support(-fit.gradient) + fit.gradient @ fit.weights)
+
+    if (slope := gain(1.0)) == np.inf:
         raise _no_defaults(variants.name)
     loss = max(model._measured.null, fit.mean_deviance / 2 * model._measured.loss.nonnegative)
-    return 0.01 * float(loss / slope if slope > 0 else 1.0)
+    radius = 0.01 * float(loss / slope if slope > 0 else 1.0)
+    for _ in range(_HALVINGS):  # A ball of a divergence grows as the root of its radius, so at first faster.
+        if gain(radius) <= 0.02 * loss:
+            break
+        radius /= 4
+    return radius
 
 
 def _strengths(model: Model, variants: Variants, options: dict[str, Any]) -> tuple[float, float]:

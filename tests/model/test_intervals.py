@@ -83,3 +83,12 @@ def test_refusals():
     ball.set_params(radius=0.1)
     with pytest.raises(ValueError, match="has changed"):
         fit.intervals()
+
+
+def test_intervals_keep_to_bounds_that_the_set_only_implies(rng):
+    F = rng.normal(size=(30, 3))
+    y = F[:, 0] + 2 * rng.normal(size=30)
+    fit = ca.aggregate(F, y, constraint=lambda w: [cp.norm2(w - [1, 0, 0]) <= 0.2, w[1] <= w[2] + 1])
+    found = fit.intervals(0.9, resamples=200)
+    assert np.min(found.lower - [1, 0, 0]) == pytest.approx(-0.2, abs=1e-6)
+    assert np.max(found.upper - [1, 0, 0]) == pytest.approx(0.2, abs=1e-6)

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -245,3 +246,20 @@ def test_errors_allow_for_autocorrelation():
     choices = [ca.cross_validate_path(model, [1], "lower", cv=TimeSeriesSplit(2)) for model in models]
     ratio = np.mean([choice.error for choice in choices]) / np.std([choice.deviance for choice in choices])
     assert 0.75 < ratio < 1.4
+
+
+def test_a_default_path_starts_from_a_point_that_has_no_multipliers():
+    @dataclass
+    class Hellinger(ca.ConvexSet):
+        radius: float = 0.1
+
+        def constraints(self, w):
+            return [cp.sum(w) == 1, cp.sum(cp.sqrt(w)) / np.sqrt(w.size) >= 1 - self.radius]
+
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=300)
+    F = np.column_stack([truth + error * rng.normal(size=300) for error in (0.3, 0.4, 0.5, 0.8, 1, 2)])
+    y = rng.poisson(np.exp(truth))
+    path = ca.path(ca.Model(F, y, "poisson", Hellinger()))
+    assert path.weights[0] == pytest.approx(1 / 6, abs=0.06)
+    assert path.weights[-1] == pytest.approx(ca.aggregate(F, y, "poisson").weights, abs=0.01)
