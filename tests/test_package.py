@@ -36,6 +36,7 @@ LAYERS = [
     {"routes"},
     {"reading", "duality"},
     {"model"},
+    {"paths"},
     {"study", "theory", "workbench", "saving", "forecast"},
     {"estimators"},
     {"cli", "__main__", "__init__"},

@@ -18,8 +18,8 @@ from cvxagg.folds import Folds, copies, group_codes
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, as_sample_weight, listed, refuse_misaligned
 from cvxagg.losses import Exponential, Hinge, Logistic
-from cvxagg.model.choice import Curve, HeldOut
-from cvxagg.model.path import checked_values
+from cvxagg.paths.choice import Curve, HeldOut
+from cvxagg.paths.path import checked_values
 from cvxagg.rows.stumps import vote
 from cvxagg.tables import Table
 

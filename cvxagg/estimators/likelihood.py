@@ -20,7 +20,7 @@ from cvxagg.geometry import Ball, Simplex, Unconstrained
 from cvxagg.inputs import Array, Names, as_sample_weight, listed, refuse_misaligned, refuse_too_large
 from cvxagg.losses.pools import linear_pool
 from cvxagg.model import Model
-from cvxagg.model.choice import cross_validate_path
+from cvxagg.paths.choice import cross_validate_path
 from cvxagg.reading.scales import FLOOR, choose_scale, class_columns, mean_units
 from cvxagg.reading.tables import read_offset
 

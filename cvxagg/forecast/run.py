@@ -16,12 +16,12 @@ from cvxagg.forecast.sets import as_data
 from cvxagg.forecast.stream import Stream, open_stream
 from cvxagg.geometry import ConvexSet, SetLike, Simplex, as_set
 from cvxagg.geometry.context import Context
+from cvxagg.held_out import ForecastReport
 from cvxagg.inputs import Array
 from cvxagg.losses import Absolute, LogScore, Loss, Quantile, as_loss
 from cvxagg.losses.base import SmoothLoss
 from cvxagg.losses.families import trials_of
 from cvxagg.losses.kinds import of_its_kind
-from cvxagg.model.coverage import ForecastReport
 from cvxagg.routes.region import Region
 from cvxagg.tables import Shown, Table
 from cvxagg.threads import single_blas

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names, named_columns, refuse_rows
-from cvxagg.lazy import cached_property
+from cvxagg.lazy import cached_property, cp
 from cvxagg.losses import Family, LogScore, Loss, Multinomial, Quantile
 from cvxagg.losses.base import HasMean
 from cvxagg.losses.families import trials_of
@@ -266,3 +266,13 @@ def _with_population(data: Data, loss: Loss, options: Options) -> Data:
     sizes, fingerprint = measure_columns(rows, "population", data.names)
     fingerprints = (*data.fingerprints, fingerprint)
     return replace(data, population=rows, sizes=sizes, clipped=clipped, fingerprints=fingerprints)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnLosses:
+    """Q-aggregation's penalty Σⱼ wⱼ·(mean loss of column j). Unlike a user's, it depends on the responses."""
+
+    losses: Array
+
+    def __call__(self, w: "cp.Variable") -> "cp.Expression":
+        return np.where(np.isfinite(self.losses), self.losses, 0) @ w  # The set rules out the others.

@@ -12,7 +12,7 @@ from cvxagg import inputs
 from cvxagg.errors import ConvergenceError, InfeasibleError, NoOptimumError
 from cvxagg.inputs import Array
 from cvxagg.losses import LogScore
-from cvxagg.model.data import Data
+from cvxagg.model.data import ColumnLosses, Data
 from cvxagg.reading.tables import read_responses
 from cvxagg.routes.batch import solve_stack, stack_size
 from cvxagg.routes.working_set import Warm
@@ -101,8 +101,8 @@ def solve_many(
     fits = Fits(np.full((count, size), np.nan), *np.full((3, count), np.nan))
     # The single solver shares out twins' weight. Q-aggregation's penalty, and the dictionary of a pool over
     # classes, follow from the responses.
-    for_rows = getattr(model.penalty, "for_rows", None)
-    alone = data.twins or for_rows or program.region.reads_data or (data.pooled and data.family.vector)
+    own_penalty = isinstance(model.penalty, ColumnLosses)
+    alone = data.twins or own_penalty or program.region.reads_data or (data.pooled and data.family.vector)
     together = 0 if alone else stack_size(program)
     length, last = max(min(together or count, _MOST_ENTRIES // n), 1), None
     for start in range(0, count, length):
@@ -120,8 +120,8 @@ def solve_many(
             own = own if W is None else own.with_sample_weight(W[k - start])
             try:
                 here = model._derived(own)
-                here = here._variant(model.constraint, for_rows(here)) if for_rows else here
-                fit, solution = here._solve(here._region if for_rows else program.region, last, tol=tol)
+                here = here._with_own_penalty()
+                fit, solution = here._solve(here._region if own_penalty else program.region, last, tol=tol)
             except (InfeasibleError, NoOptimumError, ConvergenceError) as error:
                 if errors == "raise":
                     error.add_note(f"This happened in fit {k} (counting from 0).")

@@ -21,7 +21,7 @@ from cvxagg.inputs import Array, as_floats, as_vector, refuse_reordered
 from cvxagg.lazy import cached_property, cp
 from cvxagg.losses import LogScore, Loss, Quantile, as_loss
 from cvxagg.model import many
-from cvxagg.model.data import Data, read_data
+from cvxagg.model.data import ColumnLosses, Data, read_data
 from cvxagg.model.fit import Fit, failure_message, make_fit
 from cvxagg.reading.options import Options
 from cvxagg.reading.scales import FLOOR
@@ -216,16 +216,20 @@ class Model:
 
     def with_responses(self, y: Any) -> Model:
         """The same dictionary and set with other responses."""
-        return self._derived(self.data.with_responses(y))
+        return self._derived(self.data.with_responses(y))._with_own_penalty()
 
     def take(self, rows: Any) -> Model:
         """The same problem on some of the rows, given by number. A set that takes `data` gets only those."""
         part = self._derived(self.data.take(rows := np.asarray(rows)))
         part._frame = None if self._frame is None else take_rows(self._frame, np.arange(self.shape[0])[rows])
         part._whole = self._whole or (self.data if part.shape[0] < self.shape[0] else None)
-        # A penalty that was computed from the responses must not carry the other rows' into a fold.
-        for_rows = getattr(self.penalty, "for_rows", None)
-        return part._variant(self.constraint, for_rows(part)) if for_rows else part
+        return part._with_own_penalty()
+
+    def _with_own_penalty(self) -> Model:
+        """A penalty that comes from the responses is computed again, so that no other rows reach the fit."""
+        if not isinstance(self.penalty, ColumnLosses):
+            return self
+        return self._variant(self.constraint, ColumnLosses(self.column_deviances() / 2))
 
     def to_cvxpy(self) -> tuple[cp.Problem, cp.Variable]:
         """The textbook problem and its weights. The variables are named "w" and "intercept"."""

@@ -13,10 +13,9 @@ import numpy as np
 
 from cvxagg import inputs
 from cvxagg.folds import copies, cut, group_codes, in_time_order, make_folds
-from cvxagg.held_out import make_report, score_folds
+from cvxagg.held_out import ForecastReport, make_report, pinball, score_folds, with_coverage
 from cvxagg.inputs import Array, Names
 from cvxagg.losses import Quantile
-from cvxagg.model.coverage import ForecastReport, pinball, with_coverage
 from cvxagg.model.fit import Fit
 from cvxagg.model.model import Model
 from cvxagg.model.predictor import Predictor

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cvxagg.errors import InfeasibleError
 from cvxagg.geometry import Box, Simplex
-from cvxagg.inputs import Array
-from cvxagg.lazy import cp
 from cvxagg.losses import Loss
+from cvxagg.model.data import ColumnLosses
 from cvxagg.model.fit import Fit
 from cvxagg.model.model import Model, aggregate
 
 _SOLVE_OPTIONS = ("method", "solver", "solver_options", "tol")
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnLosses:
-    """The penalty Σⱼ wⱼ·(mean loss of column j). Unlike a user's penalty, it depends on the responses."""
-
-    losses: Array
-
-    @staticmethod
-    def for_rows(model: Model) -> ColumnLosses:
-        """The penalty that this model's own rows give."""
-        return ColumnLosses(model.column_deviances() / 2)
-
-    def __call__(self, w: cp.Variable) -> cp.Expression:
-        return np.where(np.isfinite(self.losses), self.losses, 0) @ w  # The set rules out the others.
 
 
 def q_aggregate(F: Any, y: Any, family: Loss | str = "gaussian", **options: Any) -> Fit:
@@ -59,7 +42,7 @@ def q_aggregate(F: Any, y: Any, family: Loss | str = "gaussian", **options: Any)
             f"q_aggregate takes no {refused[0]}: it mixes the columns as they are, on the simplex"
         )
     data = {name: value for name, value in options.items() if name not in _SOLVE_OPTIONS}
-    penalty = ColumnLosses.for_rows(Model(F, y, family, **data))
+    penalty = ColumnLosses(Model(F, y, family, **data).column_deviances() / 2)
     if not (usable := np.isfinite(penalty.losses)).any():
         raise InfeasibleError("no column has a finite loss on its own, so there is none to select")
     weights = Simplex() if usable.all() else Simplex() & Box(0, usable * 1.0)

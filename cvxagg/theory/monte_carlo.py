@@ -14,6 +14,7 @@ from cvxagg.geometry.base import without_rows
 from cvxagg.inputs import Array
 from cvxagg.lazy import cached_property
 from cvxagg.losses import Binomial
+from cvxagg.losses.families import trials_of
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.bootstrap import Replicates
@@ -218,7 +219,7 @@ def experiment(
     def run(n: Any, M: Any, gamma: float | None) -> Simulation:
         rows, loss = slice(int(n) if fixed and n else None), read_family(family)
         part = F[rows, : M and int(M)]
-        if np.ndim(draws := getattr(loss, "trials", 1)):
+        if np.ndim(draws := trials_of(loss)):
             loss = Binomial(np.asarray(draws)[rows])
         chosen = deepcopy(as_set(constraint)).set_params(**({} if gamma is None else {"gamma": gamma}))
         means = true_mean(part) if callable(true_mean) else whole[rows]

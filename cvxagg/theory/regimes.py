@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from cvxagg.geometry import Ball
 from cvxagg.inputs import Array, as_floats
 from cvxagg.losses import Bernoulli, Gaussian, Poisson
+from cvxagg.losses.families import trials_of
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.families import kind
 from cvxagg.theory.formulas import Scope, a1, b1
@@ -159,7 +160,8 @@ def rates(
     Rates
     """
     family, size = read_family(family), float(_size(n, "n"))
-    if kind(family) not in (Gaussian, Bernoulli) or np.ndim(draws := getattr(family, "trials", 1)):
+    draws = 1 if (trials := trials_of(family)) is None else trials
+    if kind(family) not in (Gaussian, Bernoulli) or np.ndim(draws):
         raise Missing("rates needs a Gaussian, a Bernoulli or a binomial with one number of trials")
     if not 0 < L < np.inf:
         raise ValueError(f"L must be a positive number, not {L!r}")

@@ -16,6 +16,7 @@ from cvxagg.inputs import (
     refuse_rows,
 )
 from cvxagg.losses import Family, Gamma, Gaussian, InverseGaussian, as_loss
+from cvxagg.losses.families import trials_of
 from cvxagg.theory.families import redefines
 
 DESIGNS = ("fixed", "known", "random")
@@ -56,7 +57,7 @@ def require_options(design: str, delta: float | None) -> None:
 def require_design(design: str, family: Family, n: Any, population: Any, *per_row: Any) -> None:
     if design == "fixed" and (population is not None or n is not None):
         raise ValueError("population and n are for random design: pass design='known' or design='random'")
-    if design != "fixed" and np.ndim(getattr(family, "trials", 1)):
+    if design != "fixed" and np.ndim(trials_of(family)):
         raise ValueError("in random design every row must have the same number of trials: pass one number")
     if design == "known" and any(values is not None for values in per_row):
         raise ValueError("the estimator for known design takes no sample_weight and no offset")

@@ -12,7 +12,7 @@ from cvxagg.errors import InfeasibleError, NoOptimumError
 from cvxagg.geometry import SetLike, as_set
 from cvxagg.inputs import Array
 from cvxagg.model import Fit, Model
-from cvxagg.model.choice import held_out_deviance
+from cvxagg.paths.choice import held_out_deviance
 from cvxagg.progress import track
 from cvxagg.tables import Shown, Table
 from cvxagg.theory.bounds import Bound, Candidate, bound

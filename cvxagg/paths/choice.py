@@ -15,9 +15,11 @@ from cvxagg.folds import Folds, Rows, copies, cut, group_codes, in_time_order, m
 from cvxagg.held_out import standard_errors
 from cvxagg.inputs import Array
 from cvxagg.losses import Bernoulli
+from cvxagg.model.data import ColumnLosses
 from cvxagg.model.fit import Fit
 from cvxagg.model.model import Model
-from cvxagg.model.path import Path, Variant, Variants, follow, path, variants_of
+from cvxagg.paths.following import Variant, Variants, follow, variants_of
+from cvxagg.paths.path import Path, path
 from cvxagg.progress import track
 from cvxagg.rows.passes import moments
 from cvxagg.tables import Table
@@ -257,7 +259,7 @@ def _fold(
     held_out, data = model.take(test), model.data
     counts: Any = np.bincount(train, minlength=model.shape[0])
     left_out = counts == 0 if data.sample_weight is None else (counts == 0) & (data.sample_weight > 0)
-    own_penalty = hasattr(model.penalty, "for_rows")
+    own_penalty = isinstance(model.penalty, ColumnLosses)
     plain = variants.regular and not (own_penalty or model._region.reads_data)
     if not (
         plain and data.moments is not None and left_out.sum() == len(test) <= len(train) and counts.max() == 1
