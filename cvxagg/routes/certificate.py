@@ -147,7 +147,7 @@ def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
     rest = np.inf
     if dual.multipliers is not None and dual.multipliers.z is not None:
         rest = _conic_gap(program, point, dual.gradient, noise, dual.multipliers)
-    if rest == np.inf and region.structure is not None:
+    if region.structure is not None and rest == np.inf:
         rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
     elif region.penalty is None and not dual.gradient.any():
         rest = 0.0
