@@ -238,8 +238,8 @@ class Pieces:
         return self.first + (self.rises * (theta > self.kinks)).sum(axis=0)
 
     def value(self, theta: Array) -> Array:
-        bends = (self.rises * np.maximum(theta - self.kinks, 0)).sum(axis=0)
-        return self.level + self.first * (theta - self.kinks[0]) + bends
+        hinges = (self.rises * np.maximum(theta - self.kinks, 0)).sum(axis=0)
+        return self.level + self.first * (theta - self.kinks[0]) + hinges
 
 
 class PiecewiseLinear(Loss):

@@ -181,17 +181,17 @@ class OwnSmooth(OwnLoss, SmoothLoss):
         try:
             exact = exact_jet(partial(_for_rows, self.loss, y), theta)
             low = high = exact.first
-            bend = exact.second
-            margin = _AGREEMENT * (np.abs(low) + bend * unit) + _CANCELLED * bend * np.abs(theta)
+            truth = exact.second
+            margin = _AGREEMENT * (np.abs(low) + truth * unit) + _CANCELLED * truth * np.abs(theta)
         except UnknownAtomError:  # A convex function's slope lies between those of the chords on either side.
             step = _SECANT * np.minimum(unit, np.minimum(theta - self.domain[0], self.domain[1] - theta))
             before, here, after = (Loss.value(self.loss, theta + side * step, y) for side in (-1, 0, 1))
             low, high = (here - before) / step, (after - here) / step
-            bend, margin = (high - low) / step, _CANCELLED * (np.abs(here) + np.abs(first * theta)) / step
+            truth, margin = (high - low) / step, _CANCELLED * (np.abs(here) + np.abs(first * theta)) / step
         margin = margin + _CANCELLED * (np.abs(first).max() + np.minimum(np.abs(y), 1))
         self._refuse("first derivative", (first < low - margin) | (first > high + margin), theta, y)
         # The curvature cannot make a proof false, and a jump in it may fall on either side of a row.
-        far_off = np.abs(second - bend) > (np.abs(second) + np.abs(bend)) / 10 + margin / unit / _SECANT
+        far_off = np.abs(second - truth) > (np.abs(second) + np.abs(truth)) / 10 + margin / unit / _SECANT
         self._refuse("second derivative", far_off & (curvature and far_off.mean() > 0.25), theta, y)
 
 

@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cvxagg.inputs import Array, Names, named_columns
-from cvxagg.reading.tables import (
-    refuse_bad_entries,
-)
+from cvxagg.reading.tables import refuse_bad_entries
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import column_squares
 

@@ -7,11 +7,7 @@ import scipy.sparse as sp
 from scipy.special import logsumexp
 
 from cvxagg.inputs import Array, Mask, as_vector
-from cvxagg.losses import (
-    Binomial,
-    LogScore,
-    Loss,
-)
+from cvxagg.losses import Binomial, LogScore, Loss
 from cvxagg.reading.options import Options
 
 

@@ -7,16 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from cvxagg.inputs import Array, Names, listed
-from cvxagg.losses import (
-    LogScore,
-    Loss,
-)
+from cvxagg.losses import LogScore, Loss
 from cvxagg.reading import scales
 from cvxagg.reading.options import Options
-from cvxagg.reading.tables import (
-    LARGE,
-    refuse_bad_entries,
-)
+from cvxagg.reading.tables import LARGE, refuse_bad_entries
 from cvxagg.rows.blocks import Rows
 
 

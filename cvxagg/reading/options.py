@@ -2,11 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cvxagg.losses import (
-    LogScore,
-    Loss,
-    Multinomial,
-)
+from cvxagg.losses import LogScore, Loss, Multinomial
 from cvxagg.losses.pools import LinearPool, linear_pool
 from cvxagg.reading import scales
 

@@ -8,16 +8,7 @@ import scipy.sparse as sp
 
 from cvxagg import inputs
 from cvxagg.inputs import Array, Names, as_vector, listed, refuse_rows
-from cvxagg.losses import (
-    Bernoulli,
-    Exponential,
-    Gaussian,
-    Hinge,
-    Logistic,
-    LogScore,
-    Loss,
-    Multinomial,
-)
+from cvxagg.losses import Bernoulli, Exponential, Gaussian, Hinge, Logistic, LogScore, Loss, Multinomial
 from cvxagg.reading import scales
 
 LARGE = 2**24  # With more entries than this, F is converted a block at a time and never as a whole.

@@ -16,12 +16,7 @@ from cvxagg.theory.given import read_problem
 from cvxagg.theory.intercept import intercept_cost
 from cvxagg.theory.printed import Printed
 from cvxagg.theory.rules import Rule, level, rules, selection_rules
-from cvxagg.theory.truth import (
-    Missing,
-    read_family,
-    require_count,
-    require_options,
-)
+from cvxagg.theory.truth import Missing, read_family, require_count, require_options
 from cvxagg.theory.width import CONFIDENCE, Width
 
 _METRICS = {"kl": "Excess KL", "l2": "Squared distance to the oracle"}

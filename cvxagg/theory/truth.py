@@ -6,15 +6,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from cvxagg.inputs import (
-    Array,
-    Names,
-    as_sample_weight,
-    as_table,
-    as_vector,
-    refuse_misaligned,
-    refuse_rows,
-)
+from cvxagg.inputs import Array, Names, as_sample_weight, as_table, as_vector, refuse_misaligned, refuse_rows
 from cvxagg.losses import Family, Gamma, Gaussian, InverseGaussian, as_loss
 from cvxagg.losses.families import trials_of
 from cvxagg.theory.families import redefines

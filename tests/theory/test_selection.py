@@ -66,3 +66,11 @@ def test_a_fold_gets_the_penalty_of_its_own_rows():
     y = THETA + rng.normal(size=80)
     fold = ca.q_aggregate(F, y).model.take(np.arange(30)).solve()
     assert fold.weights == pytest.approx(ca.q_aggregate(F[:30], y[:30]).weights, abs=1e-6)
+
+
+def test_other_responses_get_their_own_penalty():
+    y, other = THETA + rng.normal(size=80), F[:, -1] + rng.normal(size=80)
+    refit = ca.q_aggregate(F, y).model.with_responses(other).solve()
+    expected = ca.q_aggregate(F, other)
+    assert refit.objective == pytest.approx(expected.objective)
+    assert refit.weights == pytest.approx(expected.weights, abs=1e-6)
