@@ -104,12 +104,12 @@ def test_a_hubs_medians_are_joined_to_its_targets(run, hub):
 
 def test_a_new_loss_gets_its_options_its_rows_and_its_saved_form_from_its_fields(run, hub, monkeypatch):
     @dataclass(frozen=True)
-    class AtLevel(ca.Gaussian):
+    class AtLevel(ca.Quantile):
         level: float = 0.5
 
     monkeypatch.setitem(losses.BY_NAME, "at_level", AtLevel)
     frame, _, line = hub
-    expected = ca.aggregate(frame[list("abc")] + special.ndtri(0.9), frame.y)
+    expected = ca.aggregate(frame[list("abc")] + special.ndtri(0.9), frame.y, ca.Quantile(0.9))
     found = fitted(run, f"{line} --family at_level:level=0.9 --save m.json")["weights"]
     assert [found[name] for name in "abc"] == pytest.approx(expected.weights, abs=1e-6)
     assert ca.load("m.json").family == AtLevel(level=0.9)
