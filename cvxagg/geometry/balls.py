@@ -63,6 +63,21 @@ class OWLBall(ConvexSet):
         return project_owl_ball(w, self._levels(len(w)), self.radius)
 
 
+def as_owl_ball(constraints: list[cp.Constraint], w: cp.Variable) -> OWLBall | None:
+    """The set, if it is just ``cp.dotsort(cp.abs(w), levels) <= radius``. cvxpy gives that M² variables."""
+    if len(constraints) != 1 or type(constraints[0]) is not cp.constraints.Inequality:
+        return None
+    norm, radius = constraints[0].args
+    if not (isinstance(norm, cp.dotsort) and isinstance(norm.args[0], cp.abs) and norm.args[0].args[0] is w):
+        return None
+    if radius.variables() or not (radius.size == 1 and radius.value > 0):
+        return None
+    levels = np.sort(np.ravel(norm.args[1].value))[::-1]  # dotsort pads a short list with zeros.
+    if levels[-1] < 0 or not levels[0] > 0:
+        return None
+    return OWLBall(np.pad(levels, (0, w.size - len(levels))), np.asarray(radius.value).item())
+
+
 @dataclass
 class KSupportBall(ConvexSet):
     """The convex hull of the weights with at most k entries that are not zero, and with ‖w‖₂ ≤ radius.

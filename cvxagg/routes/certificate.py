@@ -149,8 +149,8 @@ def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
         rest = _conic_gap(program, point, dual.gradient, noise, dual.multipliers)
     if region.structure is not None and rest == np.inf:
         rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
-    elif region.penalty is None and not dual.gradient.any():
-        rest = 0.0
+    elif np.all(rest == np.inf) and not dual.gradient.any() and region.penalty_is_nonnegative:
+        rest = point.penalty
     rounding = ROUNDING * (np.vecdot(np.abs(dual.gradient), np.abs(w)) + abs(point.penalty))
     gap = dual.fenchel_young + rest + rounding
     if not gap.ndim and gap >= 0:

@@ -277,7 +277,7 @@ class _Kinked:
         if limit is not None and structure is not None:
             ahead = program.evaluate(structure.prox(limit[0], 0.0)[0], limit[1], Order.VALUE)
             point = ahead if ahead.objective < point.objective else point
-        weight, step = pool.rows.weigh(np.ones(len(pool.rows.y))), newton.last and newton.last.step
+        weight, step = pool.rows.weigh(np.ones(len(pool.rows.y))), newton.last.step if newton.last else None
         found = islice(newton_duals(soft, last, newton.hessian, step), 1, None)
         duals = ((pool.spread(dual.slopes(soft, last) / weight), dual.multipliers) for dual in found)
         self._judge(point, duals, newton.solvers[0].name, "smoothed losses" + self._pooling(pool))

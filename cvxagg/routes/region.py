@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cvxagg.errors import InfeasibleError
+from cvxagg.geometry.balls import as_owl_ball
 from cvxagg.geometry.base import ConvexSet, FreeTail, Projectable, Supported, on_first
 from cvxagg.geometry.context import Context
 from cvxagg.geometry.extremes import maximisers, rays
@@ -90,9 +91,13 @@ class Region:
 
     @cached_property
     def shortcut(self) -> Region | None:
-        """A catalogue set as its oracles, if it has any, and enough weights for its conic form to be slow."""
-        wide = self.size > settings.FEWEST_PRICED and self.penalty is None and not self.restricted
-        found = self.constraint._oracles(self.size) if wide else ()
+        """The set as its oracles, if they are known and its conic form would be slow."""
+        if self.penalty is not None or self.restricted or self.structure is not None:
+            return None
+        found = self.constraint._oracles(self.size) if self.size > settings.FEWEST_PRICED else ()
+        if not any(found) and self.size**2 > 4 * settings.FEWEST_PRICED:
+            ball = as_owl_ball(self.symbols.constraints, self.symbols.w)
+            found = ball._oracles(self.size) if ball else ()
         return Region(OracleSet(*found), None, self.size) if any(found) else None
 
     @cached_property
@@ -196,6 +201,10 @@ class Region:
     def implicit_penalty(self) -> bool:
         """Whether the penalty is a minimum over variables of its own, or else has to be left to a solver."""
         return self.penalty is not None and self.structure is None and self.symbols.implicit
+
+    @property
+    def penalty_is_nonnegative(self) -> bool:
+        return self.penalty is None or bool(self.symbols.penalty.is_nonneg())
 
     def penalty_at(self, w: Array) -> float:
         """π(w), which is infinite outside the penalty's domain."""
@@ -307,6 +316,10 @@ class Restriction(Region):
         form = self.whole.relaxed_form
         auxiliary = np.arange(self.whole.size, len(form.c)) if self.auxiliary is None else self.auxiliary
         return form.columns(np.append(self.chosen, auxiliary)).without_idle_rows()
+
+    @property
+    def penalty_is_nonnegative(self) -> bool:
+        return self.whole.penalty_is_nonnegative
 
     @property
     def lazy_rows(self) -> list[tuple[Array, Array]]:

@@ -209,7 +209,8 @@ class ConeProgram:
         )
         order = np.argsort(np.concatenate([part.cones.kinds for part in parts]), kind="stable")
         pairs = zip(*(vars(part.cones).values() for part in parts), strict=True)
-        cones = Cones(*(a + b if isinstance(a, Integral) else [*a, *b] for a, b in pairs))
+        joined: list[Any] = [a + b if isinstance(a, Integral) else [*a, *b] for a, b in pairs]
+        cones = Cones(*joined)
         A = sp.csc_array(sp.vstack([part.A for part in parts], format="csr")[order])
         curved = [part.P for part in parts if part.P is not None]
         P = sp.csc_array(sum(curved[1:], curved[0])) if curved else None

@@ -93,16 +93,22 @@ class ConicSubproblem:
         solver, size, fallback, status = self.named or Solver(), len(w), None, ""
         units = self._units(form, w)
         seed, self.seed = self.seed, None
+        # If the set is mostly auxiliary, polishing would cost many times what the solver does.
+        lifted = (
+            len(form.c) > size
+            and len(form.b) > settings.LIFTED * (size + settings.FEWEST_PRICED)
+            and not self.thorough
+        )
         if seed and (step := self._polish(Polisher(form, model, w, units, self.null), seed.x, seed.z)):
             return step
-        if not (self.named or self.thorough) and (self.last or not len(form.b)):
+        if not (self.named or self.thorough or lifted) and (self.last or not len(form.b)):
             # Successive steps mostly end on one face, so polishing alone may do.
             x, z = (self.last.x, self.last.z) if self.last else (np.append(w, 0 * form.c[size:]), form.b)
             near = form.polyhedral or forcing <= settings.WARM_FORCING
             if near and (step := self._polish(Polisher(form, model, w, units, self.null), x, z, warm=True)):
                 return step
         # While the optimum is far away, a curved set is worth only a rough answer, with no polishing.
-        rough = forcing >= settings.ROUGH_FORCING and not form.polyhedral and not self.named
+        rough = forcing >= settings.ROUGH_FORCING and (lifted or not form.polyhedral) and not self.named
         for answer, used in self._answers(form, model, w, units, settings.ROUGH_ACCURACY if rough else None):
             status = answer.native_status
             if answer.status == "limit" and solver.limited:
@@ -119,14 +125,13 @@ class ConicSubproblem:
             gain = self.region.penalty_at(w) - loose.penalty - model.change(target - w) if rough else 0.0
             if "solved" in answer.status and (self.named or (rough and error <= abs(gain) * forcing**0.5)):
                 return loose
-            step = (
-                None
-                if self.named
-                else self._polish(
-                    Polisher(form, model, w, used, self.null, self.thorough), answer.x, answer.z
-                )
-            )
-            if step and step.error <= 3 * settings.FEASIBLE * max(self.null, abs(step.penalty)):
+            step, enough = None, 3 * settings.FEASIBLE * max(self.null, abs(loose.penalty))
+            if lifted and not self.named:
+                step = self._unpolished(form, model, w, used, answer)
+            if not (self.named or (step and step.error <= enough)):
+                polisher = Polisher(form, model, w, used, self.null, self.thorough)
+                step = self._polish(polisher, answer.x, answer.z)
+            if step and step.error <= enough:
                 return step
             step = step or (None if self.named else self._unpolished(form, model, w, used, answer)) or loose
             fallback = min(fallback or step, step, key=lambda found: (found.outside, found.error))

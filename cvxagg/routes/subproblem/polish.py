@@ -156,7 +156,10 @@ class Polisher:
         A, terms = self.form.A, self._terms(d) + self.finest
         active = self.equal | (z > 0 if warm else z * terms**2 > self.scale * (self.slack - A @ d))
         z, kept, dropped = np.where(active, z, 0.0), self.equal.copy(), -1
-        for _ in range(settings.WARM_POLISH_STEPS if warm else settings.POLISH_STEPS):
+        # On a large program the barrier is the surer way, since the pivots that are needed grow with its
+        # size.
+        steps = settings.WARM_POLISH_STEPS if warm else settings.POLISH_STEPS
+        for _ in range(min(steps, 1 + settings.PIVOTED_ENTRIES // (A.nnz + 1))):
             system = self._system(np.flatnonzero(active), d)
             for _ in range(settings.REFINEMENTS):
                 slack = self._unmet(d)
