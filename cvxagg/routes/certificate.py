@@ -147,7 +147,7 @@ def duality_gap(program: Program, point: Point, dual: DualPoint) -> Any:
     rest = np.inf
     if dual.multipliers is not None and dual.multipliers.z is not None:
         rest = _conic_gap(program, point, dual.gradient, noise, dual.multipliers)
-    if region.structure is not None and rest == np.inf:
+    if region.structure is not None and np.all(rest == np.inf):
         rest = _structured_gap(region, w, dual.gradient, noise, ceiling, dual.multipliers)
     elif np.all(rest == np.inf) and not dual.gradient.any() and region.penalty_is_nonnegative:
         rest = point.penalty

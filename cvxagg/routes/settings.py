@@ -105,6 +105,10 @@ CENTRED = 0.05  # A Newton decrement at which one more step lands on the central
 POLISH_STEPS = 30  # Pivots or Newton steps. From a solver's point a few are enough,
 WARM_POLISH_STEPS = 4  # and from an earlier optimum more than these cost more than the solver.
 LIFTED = 10  # Rows for each weight, above which a set is mostly auxiliary. A norm adds two or three.
+UNPOLISHED = 3  # Steps over such a set that are tried without polishing.
+REPAIR_GAP = (
+    1e-3  # A large repair weighs its rows as the path does at this gap, which a sparse factor can bear.
+)
 PIVOTED_ENTRIES = 60_000  # Of a program, times its pivots. Each pivot factors the whole program again.
 SPARSE_RIDGE = 1e-11  # Keeps a sparse system regular. It is about the step, so refinement removes its effect.
 LARGEST_DENSE_POLISH = 150  # Variables, above which a sparse factorisation is faster than a QR one.

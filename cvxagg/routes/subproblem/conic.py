@@ -33,6 +33,7 @@ class ConicSubproblem:
     last: Multipliers | None = None
     seed: Multipliers | None = None  # A solver's answer to the whole problem, which the first step polishes.
     thorough: bool = False  # Whether to begin with the slowest and most stable ways.
+    spared: int = 0  # How many accurate steps have gone without polishing.
     metric: Array | None = None  # A root of the dictionary's Gram matrix, where the model has no curvature.
 
     @property
@@ -126,8 +127,8 @@ class ConicSubproblem:
             if "solved" in answer.status and (self.named or (rough and error <= abs(gain) * forcing**0.5)):
                 return loose
             step, enough = None, 3 * settings.FEASIBLE * max(self.null, abs(loose.penalty))
-            if lifted and not self.named:
-                step = self._unpolished(form, model, w, used, answer)
+            if lifted and not self.named and self.spared < settings.UNPOLISHED:
+                step, self.spared = self._unpolished(form, model, w, used, answer), self.spared + 1
             if not (self.named or (step and step.error <= enough)):
                 polisher = Polisher(form, model, w, used, self.null, self.thorough)
                 step = self._polish(polisher, answer.x, answer.z)

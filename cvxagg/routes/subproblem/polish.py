@@ -73,13 +73,14 @@ class Polisher:
         if (axes := barrier.at(z)) is None:
             return None
         mu = np.maximum(self._complementarity(barrier, axes, d, z), self._least(barrier, d, z))
+        mu = np.maximum(mu, 0 if self.curvature.small else settings.REPAIR_GAP * self.scale / len(mu))
         with suppress(np.linalg.LinAlgError):
             system, multipliers = (
                 self._system(np.flatnonzero(self.equal), d, axes, mu),
                 Multipliers(x, z, self.form, self.units),
             )
             correct, gradient = (
-                partial(self._correct, system, False),
+                partial(self._correct, system, self.form.polyhedral),
                 self.model.gradient + self.model.hessian.times(d[: self.size]),
             )
             error = float(abs(z @ (self.slack - self.form.A @ d)))
