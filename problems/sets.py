@@ -83,4 +83,10 @@ PROBLEMS = [
     Problem("hinge-k-support", synthetic("hinge", k_support_ball), 227, 0.864881772329),
     Problem("gaussian-wasserstein", synthetic("gaussian", wasserstein_ball), 228, 0.520664550447),
     Problem("poisson-wasserstein", synthetic("poisson", wasserstein_ball), 229, 0.607735986455),
+    Problem("poisson-owl", synthetic("poisson", ca.OWLBall(radius=0.8)), 230, 0.773345137831),
+    Problem("bernoulli-k-support", synthetic("bernoulli", ca.KSupportBall(3, 0.2)), 231, 0.651903351263),
+    Problem(
+        "bernoulli-wasserstein", synthetic("bernoulli", ca.WassersteinBall(radius=0.5)), 232, 0.61582599393
+    ),
+    Problem("gaussian-hull", synthetic("gaussian", ca.Hull(np.tri(20) / 10)), 233, 0.586004407832),
 ]

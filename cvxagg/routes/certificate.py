@@ -95,7 +95,7 @@ def certify(
             break
     if not (gap <= wanted and _is_inside(program, point)):
         return Certificate(Status.UNPROVEN, gap, best)
-    if lost:
+    if lost and program.blur(point) > settings.LOST * max(program.null, abs(point.objective)):
         return Certificate(Status.LOST_DIGITS)
     program.verify(point.w, point.intercept)
     return Certificate(Status.SOLVED, gap, best)

@@ -139,6 +139,19 @@ class Program:
         decrease = 20 * EPSILON * terms + 3 * theta**2 * point.sums.curvature / self.total
         return decrease + theta * point.sums.spread / self.total, decrease
 
+    def blur(self, point: Point) -> float:
+        """The first of those, summed row by row: the steepest rows need not be the ones with large terms."""
+        if not self.smooth or self.rows.implicit or self.loss.vector:
+            return float(self.rounding(point)[0])
+        loss, w, intercept = self.loss, point.w, point.intercept
+
+        def errors(block: Rows) -> float:
+            theta = block.theta(w, intercept)
+            terms = abs(block.F) @ np.abs(w) + abs(intercept) + np.abs(theta)
+            return float(block.weigh(np.abs(loss.derivatives(theta, block.y)[0])) @ terms)
+
+        return settings.ROUNDING * self.rows.reduce(errors) / self.total
+
     def verify(self, w: Array, intercept: float) -> None:
         """Refuse a user's loss whose own formulas are wrong at this point, on which a proof would rest."""
         if isinstance(self.loss, OwnLoss):

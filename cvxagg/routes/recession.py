@@ -193,5 +193,11 @@ def falling_ray(program: Program, ways: list[Location]) -> tuple[Array, float] |
         found = solve_linear(scale(linear, np.ones(size + 1)).program)
         if found is not None and linear.c @ (found * scale(linear, np.ones(size + 1)).columns) < -1e-7:
             u.value, auxiliary.value = found[: size + 1], np.zeros(auxiliary.size)
-            return found[: size + 1] * np.append(program.unit, units), float(rest.value)
+            ray = found[: size + 1] * np.append(program.unit, units)
+            blur = (
+                0
+                if program.linear is None
+                else settings.ROUGH_ACCURACY * np.abs(program.linear) @ np.abs(ray[1:])
+            )
+            return ray, float(rest.value - blur)
     return None

@@ -92,7 +92,7 @@ class Region:
     @cached_property
     def shortcut(self) -> Region | None:
         """The set as its oracles, if they are known and its conic form would be slow."""
-        if self.penalty is not None or self.restricted or self.structure is not None:
+        if self.penalty is not None or self.restricted or self._description is not None:
             return None
         found = self.constraint._oracles(self.size) if self.size > settings.FEWEST_PRICED else ()
         if not any(found) and self.size**2 > 4 * settings.FEWEST_PRICED:

@@ -91,7 +91,7 @@ def _from_sample(program: Program, solvers: list[Subproblem], trace: Trace) -> S
     (n, size), (gradient_cost, hessian_cost) = program.rows.shape, program.pass_costs
     count = max(int(settings.SAMPLED_ROWS * (n * (size + 1.0)) ** 0.5), 20 * size, settings.FEWEST_SAMPLED)
     # The sample must be small, and the Hessian that it spares must cost more than its own steps.
-    spared = hessian_cost - 5 * gradient_cost * program.loss.quadratic
+    spared = hessian_cost + (-5 * gradient_cost if program.loss.quadratic else program.rows.pass_overhead)
     if n < 5 * count or spared < 3 * solvers[0].cost or (sample := program.sample(count)) is None:
         return None
     try:

@@ -4,7 +4,7 @@ python -m problems.benchmarks.stress --jobs 2             the tables in docs/har
 python -m problems.benchmarks.stress 1000000 1000500      those seeds: a line for each failure, and a tally
 python -m problems.benchmarks.stress 1000000 1000500 --only "hinge|entropy" --method conic --peers
 python -m problems.benchmarks.stress 1000017              one seed, with its history or its traceback
-python -m problems.benchmarks.stress 1000017 --store NAME keep it as tests/hard/regressions/NAME.npz
+python -m problems.benchmarks.stress 1000017 --store NAME keep it as tests/routes/regressions/NAME.npz
 
 In Python, `model(1000017)` is that seed's `cvxagg.Model`.
 """

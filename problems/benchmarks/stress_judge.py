@@ -4,11 +4,11 @@ An answer is called suboptimal only on evidence: a point of the set with a lower
 """
 
 from dataclasses import dataclass
+from functools import cached_property  # noqa: TID251
 
 import numpy as np
 from scipy.optimize import linprog
 
-from cvxagg.lazy import cached_property
 from problems.benchmarks.stress_losses import EPSILON, LONG, Objective
 from problems.benchmarks.stress_search import search, slacks
 

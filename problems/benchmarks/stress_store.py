@@ -10,7 +10,7 @@ from problems.benchmarks.stress_problems import Problem
 from problems.benchmarks.stress_sets import Curve, Set
 from problems.benchmarks.stress_terms import Term
 
-REGRESSIONS = Path(__file__).parents[2] / "tests" / "hard" / "regressions"
+REGRESSIONS = Path(__file__).parents[2] / "tests" / "routes" / "regressions"
 CLASSES = {kind.__name__: kind for kind in (Problem, Set, Curve, Term)}
 
 

@@ -19,7 +19,11 @@ def test_the_library_has_every_family_and_every_set():
     assert {type(model.family) for model in models} == set(losses.BY_NAME.values())
     sets = {getattr(geometry, name) for name in geometry.__all__ if name[0].isupper()}
     used = {type(part) for model in models for part in model.constraint.parts()}
-    assert sets - used == {geometry.ConvexSet, geometry.SetLike}
+    assert sets - used == {
+        geometry.ConvexSet,
+        geometry.SetLike,
+        geometry.OracleSet,
+    }  # No solver takes an oracle.
 
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")

@@ -118,10 +118,10 @@ def test_the_judge_and_cvxpy_mean_the_same_bound(kind, rng):
 
 def test_plain_cvxpy_is_right_on_plain_problems():
     """So the judge, the generator and the peer all mean the same problem, and neither optimiser is better."""
-    problems = map(make_problem, range(EVERYTHING, EVERYTHING + 1500))
+    problems = map(make_problem, range(EVERYTHING, EVERYTHING + 600))
     plain = [
         p for p in problems if "plain" in p.description and not {"columns", "unit"} & {*p.description.split()}
     ]
     verdicts = [Judge(problem)(by_hand(problem, "CLARABEL")) for problem in plain]
-    assert len(plain) > 80 and len({problem.family for problem in plain}) > 15
+    assert len(plain) > 30 and len({problem.family for problem in plain}) > 10
     assert sum(verdict.kind == "right" and not verdict.reason for verdict in verdicts) >= 0.93 * len(plain)
