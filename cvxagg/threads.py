@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,7 +62,7 @@ class _ThisThread(threading.local):
     counts: list[int]
 
 
-class _SingleBlas:
+class _SingleBlas(ContextDecorator):
     """Holds BLAS to one thread. The first thread to enter sets a shared limit, and the last restores it."""
 
     def __init__(self) -> None:
@@ -109,7 +110,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def single_blas() -> _SingleBlas:
-    """A context in which BLAS has one thread. Entering it gives `allowed_threads`."""
+    """A context, or a decorator, in which BLAS has one thread. Entering it gives `allowed_threads`."""
     return _single
 
 

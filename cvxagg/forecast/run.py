@@ -244,4 +244,7 @@ def online(
     learner = Learner.fresh(region, halflife, int(delay))
     learners = tuple(copy.deepcopy(learner) for _ in stream.losses)
     run = Run(stream, shape, halflife, int(delay), bool(intercept), learners)
+    if "symbols" in vars(region):  # A set that holds all the rows would show each of them the future.
+        rows = stream.read(F, y, sample_weight, offset, trials_of(family))[0].of_level(0)
+        region.refuse_leak(rows.F, rows.y, len(rows.y))
     return run.update(F, y, sample_weight=sample_weight, offset=offset, trials=trials_of(family))

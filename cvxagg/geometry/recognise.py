@@ -19,8 +19,12 @@ from cvxagg.geometry.polyhedral import Budget, Polyhedral
 from cvxagg.geometry.structure import Structure
 from cvxagg.inputs import Array
 from cvxagg.lazy import cp
+from cvxagg.solvers.cones import CVXPY_LOCK
 
 Entries = tuple[np.ndarray, Array, Array]  # An expression whose entries are factor·w[column] + shift.
+_MOST_TIED = (
+    500  # Weights. With more, the dense Hessian of ‖Aw − b‖² can cost more than a sparse solver does.
+)
 
 
 class UnstructuredError(Exception):
@@ -331,9 +335,25 @@ def _collect(node: Any, weight: Any, w: cp.Variable, terms: Terms) -> None:
 
 def _squares(node: Any, weight: Array, w: cp.Variable, terms: Terms) -> None:
     """Add Σ weight·node² to `terms`."""
-    columns, factor, shift = (np.ravel(part) for part in np.broadcast_arrays(*_entries(node, w)))
     weight = np.ravel(weight)
-    terms.ridge = terms.ridge + np.bincount(columns, 2 * weight * factor**2, w.size)
+    try:
+        columns, factor, shift = (np.ravel(part) for part in np.broadcast_arrays(*_entries(node, w)))
+    except UnstructuredError:
+        A, shift = _affine(node, w)
+        terms.quadratic, slopes = terms.quadratic + 2 * (A.T * weight) @ A, 2 * (weight * shift) @ A
+    else:
+        terms.ridge = terms.ridge + np.bincount(columns, 2 * weight * factor**2, w.size)
+        slopes = np.bincount(columns, 2 * weight * factor * shift, w.size).astype(float)
     if shift.any():
-        terms.linear = terms.linear + np.bincount(columns, 2 * weight * factor * shift, w.size)
+        terms.linear = terms.linear + slopes
         terms.constant += float(weight @ shift**2)
+
+
+def _affine(node: Any, w: cp.Variable) -> tuple[Array, Array]:
+    """A and b, if `node` is the vector Aw + b. Its derivative and its value at zero give them."""
+    alone = [variable.id for variable in node.variables()] == [w.id]
+    if not (alone and node.ndim == 1 and w.size <= _MOST_TIED and node.is_affine()):
+        raise UnstructuredError
+    with CVXPY_LOCK:
+        w.value = np.zeros(w.size)
+        return sp.coo_array(node.grad[w]).toarray().T, _constant(node)

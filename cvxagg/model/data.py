@@ -31,6 +31,7 @@ from cvxagg.routes.program import can_compress
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.duplicates import find_duplicates
 from cvxagg.rows.passes import moments
+from cvxagg.threads import single_blas
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,7 @@ class Data:
         return data
 
 
+@single_blas()
 def read_data(F: Any, y: Any, loss: Loss, options: Options) -> Data:
     """Check everything, and decide what it means."""
     check_options(loss, options)
@@ -226,12 +228,17 @@ def read_rows(
         rows, read = read_pooled(rows, pool, scale, options.floor, names)
     elif scales.needs_link(loss, scale):
         rows, read = on_link_scale(rows, loss, options.floor * whole, names)
-    sizes, fingerprint = measure_columns(rows, "F", names)
+    plain = whole and draws is None and offset is None and options.population is None
+    gram = moments(rows) if plain and can_compress(rows, loss) else None
+    sizes, fingerprint = measure_columns(rows, "F", names, gram)
     if whole:
         refuse_misreading(raw, y, draws, offset, loss, options, names, classes)
     read["fingerprints"] = (fingerprint,) * (rows.F is given)
     kept = Options(responses=options.responses, missing=options.missing, pool=options.pool)
-    return Data(rows, pool or loss, names, scale, sizes, weight, None, kept, classes, gaps=gaps, **read)
+    data = Data(rows, pool or loss, names, scale, sizes, weight, None, kept, classes, gaps=gaps, **read)
+    if gram is not None:
+        vars(data)["moments"] = gram
+    return data
 
 
 def _with_population(data: Data, loss: Loss, options: Options) -> Data:

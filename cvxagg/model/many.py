@@ -16,6 +16,7 @@ from cvxagg.model.data import ColumnLosses, Data
 from cvxagg.reading.tables import read_responses
 from cvxagg.routes.batch import solve_stack, stack_size
 from cvxagg.routes.working_set import Warm
+from cvxagg.threads import single_blas
 
 if TYPE_CHECKING:
     from cvxagg.model.model import Model
@@ -52,6 +53,7 @@ class Fits:
         return f"<{len(self):,} fits of {self.weights.shape[1]:,} weights>"
 
 
+@single_blas()
 def solve_many(
     model: Model,
     y: Any = None,

@@ -38,10 +38,13 @@ class Fingerprint(NamedTuple):
             )
 
 
-def measure_columns(rows: Rows, what: str, names: Names | None) -> tuple[Array, Fingerprint]:
+def measure_columns(
+    rows: Rows, what: str, names: Names | None, moments: Array | None = None
+) -> tuple[Array, Fingerprint]:
     """Each column's root mean square, and the table's fingerprint.
 
-    One pass gives both. It also finds NaN, infinity and what squares cannot hold.
+    One pass gives both. It also finds NaN, infinity and what squares cannot hold. The Gram
+    matrix of [1, F, y] spares that pass, if y has no zero that would hide a row.
     """
     F, n = rows.F, len(rows.y)
     probe = _PROBE[:n] if n <= len(_PROBE) else np.resize(_PROBE, n)
@@ -50,6 +53,9 @@ def measure_columns(rows: Rows, what: str, names: Names | None) -> tuple[Array, 
     probed, product = Rows(F, probe, rows.weight, None, rows.transform), None
     if type(F) is np.ndarray and F.ndim == 2 and F.size < _SMALL and rows.weight is None:
         squares = np.einsum("ij,ij->j", F, F)
+    elif moments is not None and rows.y.all():
+        squares, product = moments.diagonal()[1:-1], moments[-1, 1:-1]
+        probed = Rows(F, rows.y.copy(), None, None, rows.transform)
     elif rows.first_look and np.ptp(rows.y):
         (squares, product), probed = rows.first_look, Rows(F, rows.y - rows.y.mean())
     else:

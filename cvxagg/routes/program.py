@@ -21,6 +21,7 @@ from cvxagg.routes.region import Region
 from cvxagg.routes.settings import EPSILON
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.passes import Order, Sums, expand, response_summary
+from cvxagg.threads import single_blas
 
 _NO_COLUMNS = np.arange(0)
 
@@ -274,6 +275,7 @@ def _sizes_if_perfect(loss: Any, centre: float, y: float, scales: Array) -> tupl
     return rise if 0 < rise < np.inf else 1.0, unit
 
 
+@single_blas()
 def compressed(program: Program, moments: Array) -> Program:
     """Least squares on 2(M + 1) rows with the means and covariances of all, and so the same objective.
 

@@ -109,6 +109,7 @@ UNPOLISHED = 3  # Steps over such a set that are tried without polishing.
 REPAIR_GAP = (
     1e-3  # A large repair weighs its rows as the path does at this gap, which a sparse factor can bear.
 )
+LARGEST_CHEAP_POLISH = 80  # Variables of a polyhedron, up to which polishing costs less than the solver.
 PIVOTED_ENTRIES = 60_000  # Of a program, times its pivots. Each pivot factors the whole program again.
 SPARSE_RIDGE = 1e-11  # Keeps a sparse system regular. It is about the step, so refinement removes its effect.
 LARGEST_DENSE_POLISH = 150  # Variables, above which a sparse factorisation is faster than a QR one.

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from cvxagg.inputs import Array
 from cvxagg.rows.blocks import Rows
+from cvxagg.threads import single_blas
 
 _TILE_ENTRIES = 2**15  # Scaled rows are multiplied while they are still in the core's own cache.
 
@@ -192,6 +193,7 @@ def row_slopes(rows: Rows, loss: Any, here: Location, then: Location | None, mov
     )
 
 
+@single_blas()
 def moments(rows: Rows) -> Array:
     """The weighted Gram matrix of [1, F, y − offset], which is all that least squares needs of the rows."""
 

@@ -224,3 +224,9 @@ def test_bad_options_are_named(options, message):
     F, y, *_ = series("bernoulli")
     with pytest.raises(ValueError, match=message):
         ca.online(F, y, **options)
+
+
+def test_a_set_that_holds_every_response_is_refused(rng):
+    F, y = rng.normal(size=(200, 3)), rng.normal(size=200)
+    with pytest.raises(ValueError, match="leak"):
+        ca.online(F, y, constraint=lambda w: [cp.norm(F @ w - y, "inf") <= 9])

@@ -228,10 +228,21 @@ def test_many_rows_are_the_rows_that_were_written(seed):
         (lambda w: [cp.pnorm(w, 1.5) <= 2], None),
         (lambda w: [cp.norm(w[:2]) + 2 * cp.norm(w[2:]) <= 2], None),
         (lambda w: [w >= 0], lambda w: cp.mixed_norm(cp.reshape(w, (2, 3), order="C"), 2, 1) / 10),
+        (lambda w: [w >= 0], lambda w: cp.sum_squares(cp.diff(w))),
+        (lambda w: [cp.norm1(w) <= 2], lambda w: cp.sum(cp.square(np.tri(4, M) @ w - np.arange(4))) / 3),
     ],
 )
 def test_usual_spellings_need_no_conic_solver(constraint, penalty):
     model = ca.Model(np.eye(M) + 0.1, np.arange(M) - 2, "gaussian", constraint, penalty=penalty)
+    fit = model.solve()
+    assert fit.solver != "CLARABEL"
+    assert fit.objective == pytest.approx(model.to_cvxpy()[0].solve("CLARABEL"), rel=1e-6)
+
+
+@pytest.mark.parametrize("count", [40, 7])
+def test_an_owl_ball_written_with_dotsort_needs_no_conic_solver(rng, count):
+    F, levels = rng.normal(size=(60, 40)), rng.uniform(1, 2, count)
+    model = ca.Model(F, F[:, :5].sum(axis=1), "gaussian", lambda w: [cp.dotsort(cp.abs(w), levels) <= 3])
     fit = model.solve()
     assert fit.solver != "CLARABEL"
     assert fit.objective == pytest.approx(model.to_cvxpy()[0].solve("CLARABEL"), rel=1e-6)

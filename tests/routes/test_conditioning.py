@@ -135,3 +135,27 @@ def test_the_textbook_problem_is_left_untreated(stack):
     w.value = np.full(6, 1 / 6)
     assert problem.objective.value == pytest.approx(1e14 * np.mean((F.mean(axis=1) - y) ** 2) / 2)
     assert [variable.name() for variable in problem.variables()] == ["w"] and len(problem.constraints) == 2
+
+
+class Mixed(ca.Loss):
+    def expression(self, theta, y):
+        return cp.abs(theta - y) + cp.square(theta - y)
+
+
+@pytest.mark.parametrize(("loss", "level"), [(Mixed(), 1e5), (ca.Quantile(0.9), 1e7)])
+def test_a_common_level_does_not_change_a_kinked_fit_on_the_simplex(stack, loss, level):
+    F, y = stack
+    plain = ca.Model(F, y, loss).to_cvxpy()[0].solve("CLARABEL")
+    assert ca.aggregate(F + level, y + level, loss).objective == pytest.approx(plain, rel=1e-6)
+
+
+def test_a_model_with_hopeless_densities_gets_no_weight(rng):
+    logs = -rng.exponential(size=(30, 3))
+    fit = ca.aggregate(np.column_stack([logs, np.full(30, -400)]), None, "log_score")
+    assert_allclose(fit.weights, [*ca.aggregate(logs, None, "log_score").weights, 0], atol=1e-7)
+
+
+def test_cvxopt_solves_a_hinge_with_no_intercept(stack):
+    pytest.importorskip("cvxopt")
+    model = ca.Model(stack[0], stack[1] > 0, "hinge", lambda w: [cp.norm1(w) <= 3, cp.sum(w) <= 0.5])
+    assert model.solve(solver="CVXOPT").objective == pytest.approx(model.to_cvxpy()[0].solve("CLARABEL"))

@@ -46,7 +46,9 @@ class ActiveSet:
         hessian = with_penalty(region, model.hessian)
         gradient = model.gradient if region.quadratic is None else model.gradient + region.quadratic @ w
         start, exact = None, False
-        if hessian.gram is not None and len(w) <= settings.LARGEST_DAQP and not structure.free:
+        # A kink takes DAQP one solve for each orthant, so without one it stays ahead for longer.
+        small = len(w) <= settings.LARGEST_DAQP * (1 if structure.kinked or region.restricted else 4)
+        if hessian.gram is not None and small and not structure.free:
             start, exact = by_daqp(structure, hessian, gradient, w)
         if start is None:
             start = w if structure.contains(w) else structure.prox(w, 0.0)[0]

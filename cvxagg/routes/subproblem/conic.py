@@ -108,8 +108,10 @@ class ConicSubproblem:
             near = form.polyhedral or forcing <= settings.WARM_FORCING
             if near and (step := self._polish(Polisher(form, model, w, units, self.null), x, z, warm=True)):
                 return step
-        # While the optimum is far away, a curved set is worth only a rough answer, with no polishing.
-        rough = forcing >= settings.ROUGH_FORCING and (lifted or not form.polyhedral) and not self.named
+        # While the optimum is far away, a curved or large set is worth only a rough answer, with no
+        # polishing.
+        cheap = form.polyhedral and len(form.c) <= settings.LARGEST_CHEAP_POLISH and not lifted
+        rough = forcing >= settings.ROUGH_FORCING and not cheap and not self.named
         for answer, used in self._answers(form, model, w, units, settings.ROUGH_ACCURACY if rough else None):
             status = answer.native_status
             if answer.status == "limit" and solver.limited:

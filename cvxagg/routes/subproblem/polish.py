@@ -59,7 +59,9 @@ class Polisher:
 
     def polish(self, x: Array, z: Array, *, warm: bool = False) -> Polished | None:
         """From a solver's answer or, if `warm`, from an earlier model's optimum. None if that fails."""
-        d, found, polyhedral = x - self.centre, None, self.form.polyhedral
+        # An earlier optimum with no zero multiplier came from the barrier, and marks no face to start on.
+        inner = warm and not self.equal.all() and (z[~self.equal] > 0).all()
+        d, found, polyhedral = x - self.centre, None, self.form.polyhedral and not inner
         with suppress(np.linalg.LinAlgError):
             found = self._by_active_set(d, z, warm) if polyhedral and np.isfinite(z).all() else None
         with suppress(np.linalg.LinAlgError):
