@@ -320,6 +320,10 @@ def _fit_all_columns(
     fit = _Kinked(program := replace(program, rows=whole.ready()), tol, trace, warm)
     if quick or fit.enough < fit.n:
         fit.by_smoothing(finish=quick)
+        # A smoothed flat piece never quite ends, so separated rows draw the weights far out along it.
+        flat = not (fit.pieces.first * fit.pieces.last).all() and not program.region.coercive
+        if flat and fit.warm and np.abs(fit.warm[0]) @ program.scales > settings.FAR_START * program.unit:
+            fit = _Kinked(program, tol, trace, None)
     fit.by_linear_program(thorough=False)
     fit.by_linear_program(thorough=True)
     if not quick and not fit.done:

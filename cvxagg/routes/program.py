@@ -259,6 +259,17 @@ def _sizes(bare: Rows, loss: Any, guess: tuple[float, float], total: float) -> t
             trial = expand(bare, loss, nothing, level, Order.GRADIENT)
             sums = trial if trial.value < sums.value else sums
     null, spread, curvature = np.abs([sums.value, sums.spread, sums.curvature]) / total
+    if isinstance(loss, OwnLoss) and not loss.vector:
+
+        def at_responses(block: Rows) -> Array:
+            parts = loss.value(block.y, block.y), np.abs(loss.derivatives(block.y, block.y)[0])
+            return block.weigh(np.column_stack(parts)).sum(axis=0)
+
+        # A loss that is least at θ = y shows its constant. It may have no curvature at the constant model.
+        least, slope = plain.reduce(at_responses) / total
+        if slope < settings.FEASIBLE * spread and (null := sums.value / total - least) > 0:
+            return float(null), float(min(np.sqrt(2 * null / curvature), 2 * null / spread))
+        null = abs(sums.value) / total
     if curvature > 0 and (not loss.nonnegative or isinstance(loss, OwnLoss)):
         # The loss has an unknown constant. Its slopes still tell how far the constant model is from the data.
         null = min(spread**2 / curvature, null if loss.nonnegative else np.inf)

@@ -66,8 +66,9 @@ def smooth_loss(family, t, y, N, a):
         case "log_score":
             return -np.log(t), -1 / t, 1 / t**2
     r = SUCCESSES
-    mean = r / np.expm1(-t) if family == "negative_binomial" else np.exp(t)
-    loss = xlog(y, y / mean) - (y + r) * np.log((y + r) / (mean + r))
+    log_mean = t + np.log(-r / np.expm1(t)) if family == "negative_binomial" else t
+    mean = np.exp(log_mean)
+    loss = xlog(y, y) - y * log_mean - (y + r) * np.log((y + r) / (mean + r))
     if family == "negative_binomial":
         return loss, mean - y, mean + mean**2 / r
     return loss, r * (mean - y) / (mean + r), (y + r) * r * mean / (mean + r) ** 2
