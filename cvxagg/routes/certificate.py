@@ -187,11 +187,14 @@ def _conic_gap(
     residual[..., :size] += gradient
     allowed, scale = BACKWARD_ERROR * terms, np.maximum(program.null, abs(point.objective))[..., None]
     allowed[..., :size] += noise
-    # An auxiliary variable has no column of F to judge it by. Its entry must not show in the objective, and
-    # is paid for over a wide range about x, since a solver can leave such a variable anywhere along a ray.
-    excess = np.maximum(np.abs(residual) - allowed, 0)[..., size:]
-    allowed[..., size:] += BACKWARD_ERROR * scale / multipliers.sizes[..., size:]
-    unpaid = settings.AUXILIARY_RANGE * np.vecdot(excess, np.abs(x[..., size:]))
+    # An auxiliary variable, or an empty column's weight, has no data to judge it by. Its entry must not show
+    # in the objective, and is paid for over a wide range about x, since a solver can leave such a variable
+    # anywhere along a ray.
+    unseen = np.append(program.scales == 0, np.ones(x.shape[-1] - size))
+    unpaid = settings.AUXILIARY_RANGE * np.vecdot(
+        np.maximum(np.abs(residual) - allowed, 0) * unseen, np.abs(x)
+    )
+    allowed += unseen * BACKWARD_ERROR * scale / multipliers.sizes
     if (wrong := ~(np.abs(residual) <= allowed)).any():
         lower, upper = form.bounds
         room = np.where(wrong, np.where(residual > 0, x - lower, upper - x), 0)
@@ -220,9 +223,11 @@ def newton_duals(program: Program, point: Point, hessian: Hessian, step: Step | 
     dual = DualPoint(0.0, gradient, terms, curvature_at=curvature_at, objective=point.objective)
     d = step.w - point.w if step else np.zeros(len(gradient))
     left, unbalanced = gradient - slope * hessian.means + (hessian.times(d) if d.any() else 0), slope
-    for _ in range(settings.DUAL_CORRECTIONS):
+    for count in range(settings.DUAL_CORRECTIONS):
         if step and step.correct and multipliers:
-            correction, multipliers = step.correct(multipliers, left, ROUNDING * terms)
+            # What looks like rounding is left alone at first, since following it can take a long step.
+            noise = ROUNDING * terms * (count < settings.DUAL_CORRECTIONS - 2)
+            correction, multipliers = step.correct(multipliers, left, noise)
             d = d + correction
         shift = -unbalanced / hessian.level - hessian.means @ d if program.intercept else 0.0
         moves = (*dual.moves, (d, float(shift)))

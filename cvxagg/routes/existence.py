@@ -72,10 +72,8 @@ class Existence:
 
 
 def _far_out(program: Program, point: Point) -> bool:
-    """Whether some weight is far beyond the set's constants and the size that its column calls for."""
-    usual = np.maximum(
-        np.where(program.scales > 0, program.units, 0), np.abs(program.region.relaxed_form.b).max()
-    )
+    """Whether the weight of some empty column is far beyond the set's constants."""
+    usual = np.abs(program.region.relaxed_form.b).max() or program.units.max()
     return bool(np.any((program.scales == 0) & (np.abs(point.w) > settings.FAR_START * usual)))
 
 

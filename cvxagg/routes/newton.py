@@ -71,7 +71,7 @@ class Newton:
                     )
                 continue
             if count == settings.USUAL_STEPS and self.order == Order.GRAM and self.hessian.ill_conditioned:
-                self._use_root()
+                self.use_root()
                 continue
             if count == settings.SUSPICIOUS_STEPS:
                 self.existence.decide(self.point, way)
@@ -249,7 +249,7 @@ class Newton:
             self.forcing = 0.0
             return True
         if self.fresh and self.order == Order.GRAM and program.region.size <= settings.LARGEST_QR:
-            self._use_root()
+            self.use_root()
             return True
         if self.fresh:
             if len(self.solvers) == 1:
@@ -262,7 +262,7 @@ class Newton:
         self.solvers = self.solvers[1:]
         self.trace.add("retry", f"{reason}, so {self.solvers[0].name} takes over")
 
-    def _use_root(self) -> None:
+    def use_root(self) -> None:
         self.order = Order.TRIANGLE
         self.trace.add("conditioning", "the Hessian may be ill-conditioned, so its QR root replaces it")
         self._move(self.program.again(self.point, self.order))

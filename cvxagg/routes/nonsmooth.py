@@ -216,7 +216,7 @@ class _Kinked:
             self.best = Solution(point, certificate, tried[-1].gradient if tried else 0 * point.w, solver)
         self.trace.add("solve", note, point)
 
-    def by_smoothing(self, *, finish: bool) -> None:
+    def by_smoothing(self, *, finish: bool, thorough: bool = False) -> None:
         """Smooth fits, to a sample and then to ever fewer rows. Unless they `finish`, they stop at few."""
         program, rows, n, size = self.program, self.program.rows, self.n, self.program.region.size
         every = slice(None, None, max(n // max(n // settings.THINNING, 2 * self.enough), 1))
@@ -239,6 +239,8 @@ class _Kinked:
             newton = Newton(
                 soft, solvers, silent, *first_point(soft, solvers, silent, start or self.warm)[:2]
             )
+            if thorough and newton.order == Order.GRAM and size <= settings.LARGEST_QR:
+                newton.use_root()
             gap = width * max(
                 width, size / n
             )  # Each row within the width, or on a kink, adds about the width.
@@ -326,9 +328,9 @@ def _fit_all_columns(
             fit = _Kinked(program, tol, trace, None)
     fit.by_linear_program(thorough=False)
     fit.by_linear_program(thorough=True)
-    if not quick and not fit.done:
+    if not fit.done:
         with suppress(SolverFailure):
-            fit.by_smoothing(finish=True)
+            fit.by_smoothing(finish=True, thorough=True)
     if (solution := fit.best) is None:
         Existence(program).decide(program.evaluate(np.zeros(program.region.size), 0.0, Order.VALUE), None)
         program.region.refuse_if_empty()

@@ -67,11 +67,13 @@ def smooth_loss(family, t, y, N, a):
             return -np.log(t), -1 / t, 1 / t**2
     r = SUCCESSES
     log_mean = t + np.log(-r / np.expm1(t)) if family == "negative_binomial" else t
-    mean = np.exp(log_mean)
-    loss = xlog(y, y) - y * log_mean - (y + r) * np.log((y + r) / (mean + r))
+    log_total = np.logaddexp(log_mean, np.log(r * np.ones_like(t)))  # Of mean + r, which can overflow.
+    loss = xlog(y, y) - y * log_mean - (y + r) * (np.log(y + r) - log_total)
     if family == "negative_binomial":
+        mean = np.exp(log_mean)
         return loss, mean - y, mean + mean**2 / r
-    return loss, r * (mean - y) / (mean + r), (y + r) * r * mean / (mean + r) ** 2
+    share, rest = np.exp(log_mean - log_total), r * np.exp(-log_total)
+    return loss, r * share - y * rest, (y + r) * share * rest
 
 
 def ramps(family, y, a):

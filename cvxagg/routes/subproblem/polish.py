@@ -150,7 +150,8 @@ class Polisher:
         assert z is not None
         for _ in range(2):
             moved = gradient + self.model.hessian.times(total[: self.size])
-            step, change = system.solve(*self._residual(x + total, z, moved, noise), np.zeros(system.count))
+            residual, blur = self._residual(x + total, z, moved, noise)
+            step, change = system.solve(residual, blur * noise.any(), np.zeros(system.count))
             total, z = total + step, z + change
             z = np.where(self.equal, z, np.maximum(z, 0)) if clip else z
         return total[: self.size], replace(multipliers, x=x + total, z=z)
