@@ -331,8 +331,9 @@ def _fit_all_columns(
     if not fit.done:
         with suppress(SolverFailure):
             fit.by_smoothing(finish=True, thorough=True)
-    if (solution := fit.best) is None:
+    if (solution := fit.best) is None or not (solution.solved or trace.interruption()):
         Existence(program).decide(program.evaluate(np.zeros(program.region.size), 0.0, Order.VALUE), None)
+    if solution is None:
         program.region.refuse_if_empty()
         raise SolverFailure(trace.interruption() or "Clarabel could not solve the linear program")
     if (dual := solution.certificate.dual) is not None and not dual.is_zero and whole.weight is not None:

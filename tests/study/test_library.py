@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from cvxagg import geometry, losses
+from cvxagg import InfeasibleError, NoOptimumError, geometry, losses
 from cvxagg.study import load_problems
 from cvxagg.study.suite import built_in
 
@@ -56,3 +56,9 @@ def test_the_built_in_suite_is_seeded_and_solvable():
     for problem in [*built_in(), *built_in(quick=True)]:
         first, second = problem.model(), problem.model()
         assert np.array_equal(first.solve().weights, second.solve().weights)
+
+
+@pytest.mark.parametrize("problem", WITHOUT, ids=lambda problem: problem.name)
+def test_a_default_fit_says_why_there_is_no_optimum(problem):
+    with pytest.raises(InfeasibleError if problem.optimum > 0 else NoOptimumError):
+        problem.model().solve()
