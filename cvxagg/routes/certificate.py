@@ -98,7 +98,8 @@ def certify(
     if lost and program.blur(point) > settings.LOST * max(program.null, abs(point.objective)):
         return Certificate(Status.LOST_DIGITS)
     program.verify(point.w, point.intercept)
-    return Certificate(Status.SOLVED, gap, best)
+    # Where large weights cancel, θ's own rounding can hide more than the gap that is left.
+    return Certificate(Status.SOLVED, gap + float(program.rounding(point)[1]), best)
 
 
 def certify_stack(program: Program, point: Point, dual: DualPoint, tol: float) -> Array:

@@ -227,7 +227,7 @@ class Quadratic:
     slope: float = 0.0  # In the intercept.
 
     def change(self, d: Array) -> float:
-        own_step = self.slope**2 / self.hessian.level / 2
+        own_step = self.slope / self.hessian.level * self.slope / 2  # A float's ** raises on overflow.
         return float(self.gradient @ d) + self.hessian.square(d) / 2 - own_step
 
     def intercept_step(self, d: Array) -> float:

@@ -1,6 +1,6 @@
 """The open solvers on the library, at matched accuracy, and what each formulation changes.
 
-It takes about twelve minutes of one core. Given a folder, it keeps its runs there, and resumes from them.
+It takes about fourteen minutes of one core. Given a folder, it keeps its runs there, and resumes from them.
 """
 
 import sys

@@ -103,7 +103,7 @@ def catalogue():
     by_hand = {"bernoulli": ["simplex", "l1.5-ball", "top-3", "entropy"], "poisson": ["l1-ball", "ordered"]}
     for family, names in by_hand.items():
         for name in names:
-            shapes = [(200, 5), (2000, 20)] + [(20_000, 50)] * (name == "top-3")
+            shapes = [(200, 5), (2000, 20)] + [(20_000, 50)] * (name in ("simplex", "top-3"))
             yield from cases(
                 f"cvxpy/{family}-{name}",
                 None,
