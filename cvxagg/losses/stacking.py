@@ -16,8 +16,6 @@ from cvxagg.losses.families import Bernoulli, Poisson
 from cvxagg.losses.negative_theta import NegativeBinomial
 from cvxagg.threads import in_threads
 
-_HOPELESS = 1e-130  # A model that is this far behind the best on every row is as good as one with no density.
-
 
 class _LogLink(LinkedLoss):
     """θ is the log of the mean, so any weights give a positive mean."""
@@ -175,7 +173,6 @@ class LogScore(SmoothLoss):
                 np.exp(block - largest[rows, None], out=ratios[rows])
 
         in_threads(fill, [slice(start, start + 8192) for start in range(0, len(ratios), 8192)])
-        ratios[:, ratios.max(axis=0, initial=0) < _HOPELESS] = 0
         return ratios, largest
 
     def expression(self, theta: cp.Expression, y: Array) -> cp.Expression:

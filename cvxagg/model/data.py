@@ -33,6 +33,8 @@ from cvxagg.rows.duplicates import find_duplicates
 from cvxagg.rows.passes import moments
 from cvxagg.threads import single_blas
 
+_HOPELESS = 1e-130  # A density over the best model's.
+
 
 @dataclass(frozen=True)
 class Data:
@@ -212,6 +214,8 @@ def read_rows(
     if y is None:
         table, y = split_densities(raw := table, loss, scale, "F", names)
         draws = weight
+        # A model that is so far behind on every row cannot matter, and its squares would underflow.
+        table[:, (table if weight is None else table[weight > 0]).max(axis=0) < _HOPELESS] = 0
     else:
         raw, (y, draws) = table, read_responses(y, loss, n, weight, options.responses == "means")
     if isinstance(loss, Multinomial):

@@ -159,3 +159,10 @@ def test_cvxopt_solves_a_hinge_with_no_intercept(stack):
     pytest.importorskip("cvxopt")
     model = ca.Model(stack[0], stack[1] > 0, "hinge", lambda w: [cp.norm1(w) <= 3, cp.sum(w) <= 0.5])
     assert model.solve(solver="CVXOPT").objective == pytest.approx(model.to_cvxpy()[0].solve("CLARABEL"))
+
+
+def test_a_hopeless_model_may_be_the_best_on_a_row_of_no_weight(rng):
+    logs = np.column_stack([-rng.exponential(size=(30, 2)), np.r_[0, np.full(29, -400)]])
+    fit = ca.aggregate(logs, None, "log_score", sample_weight=np.arange(30) > 0)
+    assert_allclose(fit.weights, [*ca.aggregate(logs[1:, :2], None, "log_score").weights, 0], atol=1e-7)
+    assert fit.predict([[-400, -400, 0]]) == pytest.approx([-400])
