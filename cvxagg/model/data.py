@@ -27,7 +27,7 @@ from cvxagg.reading.tables import (
     read_responses,
     split_densities,
 )
-from cvxagg.routes.program import can_compress
+from cvxagg.routes.compression import can_compress
 from cvxagg.rows.blocks import Rows
 from cvxagg.rows.duplicates import find_duplicates
 from cvxagg.rows.passes import moments

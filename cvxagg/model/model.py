@@ -27,9 +27,10 @@ from cvxagg.reading.options import Options
 from cvxagg.reading.scales import FLOOR
 from cvxagg.reading.tables import indexed
 from cvxagg.routes.certificate import Solution
+from cvxagg.routes.compression import compressed
 from cvxagg.routes.dispatch import lower_bound, solve
 from cvxagg.routes.outcome import Event, Trace
-from cvxagg.routes.program import Program, compressed, known_design, make_program
+from cvxagg.routes.program import Program, known_design, make_program
 from cvxagg.routes.region import Penalty, Region
 from cvxagg.routes.textbook import textbook
 from cvxagg.routes.working_set import Warm

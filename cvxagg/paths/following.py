@@ -20,9 +20,10 @@ from cvxagg.model.fit import Fit, make_fit
 from cvxagg.model.model import Model
 from cvxagg.routes.batch import Found, can_stack
 from cvxagg.routes.certificate import Certificate, DualPoint, Solution
+from cvxagg.routes.compression import compressed
 from cvxagg.routes.continuation import Continuation
 from cvxagg.routes.outcome import Status, Trace
-from cvxagg.routes.program import Point, compressed
+from cvxagg.routes.program import Point
 from cvxagg.routes.region import Penalty, Region
 from cvxagg.routes.sweep import Sweep, can_sweep, proportional, same
 from cvxagg.routes.working_set import Warm

@@ -17,7 +17,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from cvxagg.geometry.polyhedral import Polyhedral
 from cvxagg.inputs import Array
@@ -30,6 +29,7 @@ from cvxagg.routes.existence import Existence
 from cvxagg.routes.linear_program import linear_program
 from cvxagg.routes.newton import Newton
 from cvxagg.routes.outcome import SolverFailure, Status, Trace
+from cvxagg.routes.pooling import Pool, nearest_to_kinks, pooled
 from cvxagg.routes.program import Point, Program
 from cvxagg.routes.smooth import solve_smooth
 from cvxagg.routes.start import first_point
@@ -123,51 +123,6 @@ def _smooth_working_sets(
     return warm
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """The `near` rows, and then the mean of those on a rising piece and of those on a falling one."""
-
-    rows: Rows
-    pieces: Pieces
-    near: np.ndarray
-    slopes: Array | None = None  # Of the rows that were pooled, if any were.
-
-    def spread(self, u: Array) -> Array:
-        """A slope for every row, from one for each row of the pool."""
-        if self.slopes is None:
-            return u
-        whole = self.slopes * np.where(self.slopes > 0, u[-2], -u[-1])
-        whole[self.near] = u[:-2]
-        return whole
-
-
-def _pool(rows: Rows, pieces: Pieces, theta: Array, near: np.ndarray) -> _Pool:
-    """A mean row keeps its slope as far as the mean kink, and is flat beyond."""
-    if len(near) == len(theta):
-        return _Pool(rows, pieces, near)
-    slopes = pieces.slopes(theta)
-    slopes[near], kept, own = 0, rows.take(near), pieces.take(near)
-    shares = rows.weigh(np.maximum(np.array([slopes, -slopes]), 0).T).T
-    totals = np.maximum(shares.sum(axis=1), settings.TINY)
-    F = shares @ rows.F / totals[:, None]
-    F = sp.vstack([kept.F, F], format="csc") if rows.sparse else np.vstack([kept.F, F])
-    offset = None if rows.offset is None else np.append(rows.offset[near], shares @ rows.offset / totals)
-    weight, count = np.append(kept.weigh(np.ones(len(near))), totals), len(own.kinks)
-    kinks = np.hstack([own.kinks, np.tile(np.vecdot(shares, pieces.kinks[[0, -1]]) / totals, (count, 1))])
-    own = Pieces(
-        kinks, np.hstack([own.rises, np.outer(np.arange(count) == 0, [1, 1])]), np.append(own.first, [0, -1])
-    )
-    return _Pool(Rows(F, np.zeros(len(weight)), weight, offset), own, near, slopes)
-
-
-def _nearest(pieces: Pieces, theta: Array, count: int) -> np.ndarray:
-    """The `count` rows that are nearest to a kink."""
-    distance = np.abs(theta - pieces.kinks).min(axis=0)
-    return np.flatnonzero(
-        distance <= (np.partition(distance, count)[count] if count < len(theta) else np.inf)
-    )
-
-
 class _Kinked:
     """One fit to all the columns. It keeps the best solution so far, and the latest point."""
 
@@ -184,11 +139,11 @@ class _Kinked:
             (self.best and self.best.certificate.status is not Status.UNPROVEN) or self.trace.interruption()
         )
 
-    def _repool(self, count: int, also: Any = ()) -> _Pool:
+    def _repool(self, count: int, also: Any = ()) -> Pool:
         program = self.program
         theta = program.rows.theta(*self.warm or (np.zeros(program.region.size), 0.0))
-        near = _nearest(self.pieces, theta, count)
-        return _pool(program.rows, self.pieces, theta, np.union1d(near, also) if len(also) else near)
+        near = nearest_to_kinks(self.pieces, theta, count)
+        return pooled(program.rows, self.pieces, theta, np.union1d(near, also) if len(also) else near)
 
     def _judge(
         self, point: Point, duals: Iterator[tuple[Array, Multipliers | None]], solver: str, note: str
@@ -220,7 +175,7 @@ class _Kinked:
         """Smooth fits, to a sample and then to ever fewer rows. Unless they `finish`, they stop at few."""
         program, rows, n, size = self.program, self.program.rows, self.n, self.program.region.size
         every = slice(None, None, max(n // max(n // settings.THINNING, 2 * self.enough), 1))
-        pool = _Pool(rows.take(every), self.pieces.take(every), np.arange(0))
+        pool = Pool(rows.take(every), self.pieces.take(every), np.arange(0))
         total = program.total * pool.rows.weigh(np.ones(len(pool.rows.y))).sum() / program.weight
         # A fit's error is that of a sample, or of the rows within the width. The next pool must cover it.
         line, width, error, margin = (
@@ -270,9 +225,9 @@ class _Kinked:
             width /= settings.THINNING if width < size / n else settings.THINNING / 2
             if theta is not None and not few:
                 count = max(int(margin * n * max(width, error)), self.enough)
-                pool = _pool(rows, self.pieces, theta, _nearest(self.pieces, theta, count))
+                pool = pooled(rows, self.pieces, theta, nearest_to_kinks(self.pieces, theta, count))
 
-    def _finish_smoothing(self, soft: Program, newton: Newton, pool: _Pool, limit: Location | None) -> None:
+    def _finish_smoothing(self, soft: Program, newton: Newton, pool: Pool, limit: Location | None) -> None:
         """Judge the last smooth fit or, if it is better, the limit that the last two point to."""
         program, last, structure = self.program, newton.point, self.program.region.structure
         point = program.evaluate(last.w, last.intercept, Order.VALUE, last.penalty, outside=last.outside)
@@ -284,7 +239,7 @@ class _Kinked:
         duals = ((pool.spread(dual.slopes(soft, last) / weight), dual.multipliers) for dual in found)
         self._judge(point, duals, newton.solvers[0].name, "smoothed losses" + self._pooling(pool))
 
-    def _pooling(self, pool: _Pool) -> str:
+    def _pooling(self, pool: Pool) -> str:
         return "" if pool.slopes is None else f", with all but {len(pool.near):,} rows pooled"
 
     def by_linear_program(self, *, thorough: bool) -> None:
